@@ -108,6 +108,8 @@ OBJECT_GROUPS = Key("objects:groups", "zset", "each entry until its group has no
 """Each cluster, action and kind that has records, with the earliest time at which one of them is due for a look."""
 OBJECT_COUNTS = Key("objects:counts", "hash", "each entry until it counts nothing")
 """How many records there are for each combination of state, cluster, rule and cause."""
+OBJECT_CHANGES = Key("objects:changes", "stream", "the last 10,000 entries, while there is any record")
+"""The id of each record whose listing has changed. The console's catalogue keeps up by it."""
 REJECTIONS = Key("objects:rejections", "hash", "each entry as its record")
 """Each rejection's reason, by UID. Every decision reads them, since a rejected dependent keeps its owning object."""
 GONE = Key("objects:gone", "zset", "10 minutes")

@@ -42,4 +42,6 @@ for at, change in ipairs(changes) do
   local has_just_gone = old_record(at) == '' and redis.call('ZSCORE', '$GONE', change.uid)
   if not has_just_gone then apply(change, new_record(at)) end
 end
+-- With no record left, a catalogue has nothing to catch up on.
+if redis.call('EXISTS', '$OBJECTS') == 0 then redis.call('DEL', '$OBJECT_CHANGES') end
 return {}

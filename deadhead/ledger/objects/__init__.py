@@ -11,7 +11,8 @@ stores the outcome with one Lua script. That script also updates the index, the 
 nothing if a record has changed since it was read. The functions are then applied again.
 
 Start reading in `record`, which says what a record holds. `encoding` stores one compactly, `index` finds them,
-`updates` describes a change for the script, and `cache` reads them for a step.
+`updates` describes a change for the script, `cache` reads them for a step, and `catalogue` lets the console
+search them.
 """
 
 from collections import Counter
@@ -27,6 +28,7 @@ from deadhead.kube.helm.releases import RELEASE
 from deadhead.ledger import keys
 from deadhead.ledger.audit import AuditRecord
 from deadhead.ledger.lua import script
+from deadhead.ledger.objects.catalogue import Catalogue, Listing
 from deadhead.ledger.objects.encoding import ID_LENGTH, decode, record_id
 from deadhead.ledger.objects.index import LOOK_DIGITS, Field, Index, group_prefix, position_of
 from deadhead.ledger.objects.record import ObjectRecord, ObjectState, RecordGroup, Tally
@@ -63,6 +65,7 @@ class Objects:
         self._store = store
         self._redis = store.redis
         self._index = Index(store.redis)
+        self.catalogue = Catalogue(store.redis, self._load)
         self._change = script(store.redis, "index", "series", "change_records")
         self._renew_group = script(store.redis, "index", "renew_group")
 
@@ -96,6 +99,10 @@ class Objects:
                 # A record that has moved since the index was read is skipped here, and comes at its new position.
                 if record.state and position_of(record) in page:
                     yield record
+
+    def records_of(self, listings: Iterable[Listing]) -> list[ObjectRecord]:
+        """Read the records of some listings, in their order. Those that are no longer listed are left out."""
+        return [record for record in self._load([listing.id for listing in listings]) if record.state]
 
     def counts(self) -> Counter[Tally]:
         """Return how many records are listed in each tally. The counts are stored, so this reads no record."""

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import orjson
 
 from deadhead.ledger import keys
+from deadhead.ledger.objects.catalogue import CHANGES_KEPT, listing_of
 from deadhead.ledger.objects.encoding import encode, record_id
 from deadhead.ledger.objects.index import entries_of
 from deadhead.ledger.objects.record import ObjectRecord, ObjectState, Tally
@@ -88,10 +89,12 @@ def _upcoming_amounts(record: ObjectRecord) -> dict[str, int]:
 
 
 def _further_commands(uid: str, before: ObjectRecord | None, after: ObjectRecord | None) -> list[list[str]]:
-    """Return the Redis commands that keep the group's earliest look and the list of rejections in step."""
+    """Return the Redis commands that keep the group's earliest look, the rejections and the catalogues in step."""
     commands = []
     if after:
         commands.append(["ZADD", keys.OBJECT_GROUPS, "LT", f"{after.look:.3f}", str(after.place.group)])
+    if listing_of(before) != listing_of(after):
+        commands.append(["XADD", keys.OBJECT_CHANGES, "MAXLEN", "~", str(CHANGES_KEPT), "*", "id", record_id(uid)])
     rejection = _entry_in_rejections(after)
     if rejection != _entry_in_rejections(before):
         if rejection is None:
