@@ -29,6 +29,7 @@ or worker.
     "ttl": "What 10,000 waiting objects cost, and how soon an object goes after its expiry.",
     "rules": "`deadhead plan` with 20 rules over 100,000 pods, beside a bare list of them.",
     "scan": "`deadhead scan` on 2,000 and 20,000 objects, beside `kubectl get` of the same kinds as JSON.",
+    "console": "The console's pages at 100,000 object records, beside reading every record once.",
     "pages": "A page of jobs and one object's history, in a small ledger and one ten times the size.",
     "records": (
         "10,000 and 100,000 objects that wait: their migration from release 0.2, the size of their records, and pages."

@@ -11,6 +11,7 @@ These modules need only the ledger:
 - `objects`, `jobs` and `history` list the object records, the jobs and the audit log. `states` parses their filters
   by state, `job_contents` finds the objects that a job is about, and `waiting` waits for jobs to settle.
 - `history_pages` prepares audit records to be shown, and `archive_access` says who waits for the archive.
+- `object_search`, `history_search` and `object_view` serve the console's lists, and its page about one object.
 - `retention` tells whether Redis can keep history for as long as the policy asks.
 - `report`, `overview` and `rules` sum those up for people.
 - `approvals` approves and rejects deletions, and `holds` pauses and resumes.

@@ -15,14 +15,13 @@ from deadhead.ledger import Ledger
 from deadhead.ledger.breakers import NO_OWNER, Breaker
 from deadhead.ledger.continuity import LOST_REASON
 from deadhead.ledger.limits import BUDGETS
-from deadhead.ledger.objects.record import ObjectState
 from deadhead.ledger.pauses import EVERYWHERE
 from deadhead.ledger.queue.job import State
-from deadhead.ledger.series import OBJECTS
-from deadhead.operations import objects
+from deadhead.operations import object_search
 from deadhead.operations.clusters import ClusterStatus, known_clusters
 from deadhead.operations.holds import loss_version
 from deadhead.operations.jobs import job_json
+from deadhead.operations.objects import Entry
 from deadhead.operations.rules import visible_rules
 from deadhead.operations.subjects import Viewer
 from deadhead.schema.policy import Policy
@@ -34,6 +33,8 @@ from deadhead.schema.savings import SavingsTotal
 
 CHART_DAYS = 14
 """For how many days the deletions are counted, including today. The ledger keeps each day's counts a little longer."""
+NEXT_TO_GO = 5
+"""How many of the next objects to go are shown."""
 
 
 class Hold(NamedTuple):
@@ -75,9 +76,14 @@ class Overview:
     budget_window: float
     """The length of the budgets' window, in seconds."""
     deletions_by_day: dict[str, int]
-    """The oldest day comes first."""
+    """The oldest day comes first. Deletions are not counted by owner, so a viewer who is limited to some gets none."""
     objects_by_state: Counter[str]
-    """Objects in dry run are not counted. For a limited viewer, neither are those whose time has not come yet."""
+    """Objects in dry run are not counted."""
+    next_to_go: list[Entry]
+    """The first few objects that have a time to go."""
+    due_within_a_day: int
+    refused_events: int
+    """How many dead letters there are. Only a viewer with no limits is told."""
     jobs_by_state: Counter[str]
     """For a limited viewer, only held, stuck and parked jobs are counted."""
     cluster_count: int
@@ -88,21 +94,24 @@ class Overview:
     troubled_processes: list[tuple[str, str]]
     """The name and the problem of each process that has a problem."""
     to_free: SavingsTotal
-    """What all upcoming deletions will free. It is empty for a limited viewer."""
+    """What all upcoming deletions will free."""
 
 
 def overview(ledger: Ledger, policy: Policy, viewer: Viewer) -> Overview:
     holds = list(list_holds(ledger, policy, viewer))
     clusters = [status for status in known_clusters(ledger, policy) if viewer.has_cluster(status.name)]
 
+    prices = ledger.policies.prices(policy)
+    listings = object_search.visible_listings(ledger, viewer)
+    timed = [listing for listing in object_search.upcoming(ledger, policy, listings) if listing.due]
+    tomorrow = ledger.store.now() + DAY
+
     budgets: list[BudgetUsage] = []
     backlog = 0
+    refused_events = 0
     troubled_processes: list[tuple[str, str]] = []
-    to_free = SavingsTotal(ledger.policies.prices(policy))
     if viewer.is_unlimited:
-        for amounts in ledger.totals.upcoming().values():
-            to_free.freed.update(amounts)
-        del to_free.freed[OBJECTS]
+        refused_events = ledger.stream.dead_letter_count()
         budgets = _budget_usage(ledger, policy)
         backlog, _ = ledger.backlog()
         troubled_processes = list(_troubled_processes(ledger))
@@ -113,14 +122,17 @@ def overview(ledger: Ledger, policy: Policy, viewer: Viewer) -> Overview:
         budgets=budgets,
         budget_window=policy.budget.per,
         deletions_by_day=_count_deletions_by_day(ledger, viewer),
-        objects_by_state=_count_objects(ledger, viewer),
+        objects_by_state=object_search.count_by_state(listing for listing in listings if not listing.dry_run),
+        next_to_go=object_search.page_of(ledger, timed, object_search.Order(), 0, NEXT_TO_GO, prices).entries,
+        due_within_a_day=sum((listing.due or 0) <= tomorrow and not listing.dry_run for listing in timed),
+        refused_events=refused_events,
         jobs_by_state=_count_jobs(ledger, viewer),
         cluster_count=len(clusters),
         troubled_clusters=[status for status in clusters if status.state not in ("ready", "unknown", "asleep")],
         worker_count=sum(len(workers) for workers in ledger.processes.policies().values()),
         backlog=backlog,
         troubled_processes=troubled_processes,
-        to_free=to_free,
+        to_free=object_search.upcoming_savings(listings, prices),
     )
 
 
@@ -217,22 +229,6 @@ def _budget_usage(ledger: Ledger, policy: Policy) -> list[BudgetUsage]:
     ]
 
 
-def _count_objects(ledger: Ledger, viewer: Viewer) -> Counter[str]:
-    counts = Counter[str]()
-    if viewer.is_unlimited:
-        for tally, count in ledger.objects.counts().items():
-            if not tally.dry_run:
-                counts[tally.state] += count
-        return counts
-
-    # The ledger has no counts by namespace, so the records must be read. Most have a time that is still ahead, and the
-    # overview does not show those.
-    query = objects.Query(states=[state for state in ObjectState if not state.is_ahead])
-    records = objects.records(ledger, query, visible=viewer.covers)
-    counts.update(str(record.state) for record in records if not record.dry_run)
-    return counts
-
-
 def _count_jobs(ledger: Ledger, viewer: Viewer) -> Counter[str]:
     if viewer.is_unlimited:
         return Counter({str(state): count for state, count in ledger.jobs.counts().items()})
@@ -241,6 +237,8 @@ def _count_jobs(ledger: Ledger, viewer: Viewer) -> Counter[str]:
 
 
 def _count_deletions_by_day(ledger: Ledger, viewer: Viewer) -> dict[str, int]:
+    if not viewer.is_unlimited and any(limits.owners is not None for limits in viewer.grants):
+        return {}
     is_limited_to_namespaces = any(limits.namespaces is not None for limits in viewer.grants)
     counts = {}
     for days_ago in reversed(range(CHART_DAYS)):

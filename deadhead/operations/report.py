@@ -7,7 +7,7 @@ own tables.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from itertools import takewhile
 from typing import Any, Literal, get_args
@@ -87,6 +87,18 @@ def upcoming(
     A time that was given by an earlier policy, which `policy` might decide otherwise, is left out until the object has
     been looked at again.
     """
+    is_outdated = outdated_plan_test(ledger, policy)
+    now = ledger.store.now()
+    for record in objects.records(ledger, _query_for(wanted, due_after=now - OVERDUE_AFTER), after, visible):
+        would_have_gone = record.dry_run and (record.due or 0) <= now
+        if not record.plan or would_have_gone:
+            continue
+        if not is_outdated(record.plan.policy, record.place.action, record.place.cluster):
+            yield record
+
+
+def outdated_plan_test(ledger: Ledger, policy: Policy | None) -> Callable[[str, str, str], bool]:
+    """Make a test of whether `policy` might change a plan. It takes the plan's digest, action and cluster."""
 
     @cache
     def is_outdated(digest: str, action: str, cluster: str) -> bool:
@@ -95,13 +107,7 @@ def upcoming(
             return False
         return not deciding_policy.decides_alike(policy, ACTIONS[action].section, cluster)
 
-    now = ledger.store.now()
-    for record in objects.records(ledger, _query_for(wanted, due_after=now - OVERDUE_AFTER), after, visible):
-        would_have_gone = record.dry_run and (record.due or 0) <= now
-        if not record.plan or would_have_gone:
-            continue
-        if not is_outdated(record.plan.policy, record.place.action, record.place.cluster):
-            yield record
+    return is_outdated
 
 
 def upcoming_page(

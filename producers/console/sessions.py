@@ -31,13 +31,19 @@ from producers.api.callers import Caller, Grant, Right, caller_with_every_right
 from producers.api.oidc.identity import Identity
 from producers.api.oidc.issuers import IssuerEntry
 from producers.api.service import CurrentService, Service
-from producers.console.rendering import PageRoute, link_to_this_page, render, safe_page, see_other, sign_in_page
+from producers.console.rendering import (
+    MAX_FORM_BYTES,
+    PageRoute,
+    link_to_this_page,
+    render,
+    safe_page,
+    see_other,
+    sign_in_page,
+)
 
 COOKIE = "deadhead_session"
 SESSION_LIFETIME = 12 * HOUR
 """A session ends this many seconds after its sign-in, which covers a working day."""
-MAX_FORM_BYTES = 2**16
-"""The limit for a form's body. It is small, because anyone can send the sign-in form."""
 OWNERS_RIGHTS = frozenset[Right]({"read", "postpone", "approve"})
 """The rights of a link that was issued for some owners."""
 
@@ -97,7 +103,7 @@ class Visit:
         return render(template, visit=self, flash=flash, now=ledger.store.now(), once=secrets.token_hex(16), **context)
 
 
-def _authenticate(request: Request, service: CurrentService) -> Visit:
+def authenticate(request: Request, service: CurrentService) -> Visit:
     session = request.cookies.get(COOKIE, "")
     if not session:
         # This shows the sign-in page with no complaint.
@@ -122,7 +128,7 @@ def _authenticate(request: Request, service: CurrentService) -> Visit:
     return visit
 
 
-CurrentVisit = Annotated[Visit, Depends(_authenticate)]
+CurrentVisit = Annotated[Visit, Depends(authenticate)]
 """A route's parameter of this type gets the visit. Someone who has not signed in is shown the sign-in page instead."""
 
 

@@ -2,12 +2,10 @@
 
 import threading
 import time
-from contextlib import contextmanager
 
 import pytest
 
 from deadhead import InvalidInput
-from deadhead.base.errors import Permanent
 from deadhead.base.processes import wait_for
 from deadhead.base.times import DAY, HOUR, MINUTE, format_time, parse_time
 from deadhead.kube.objects import CONFIG_MAP, NAMESPACE, terminating
@@ -20,6 +18,7 @@ from deadhead.sandbox.garden import plant_shoot
 from deadhead.sandbox.web import CLOSE_CONNECTION
 from deadhead.schema.events import Event
 from deadhead.schema.policy import load_policy
+from tests.admission import deletions_denied
 from tests.chains.safety.objects import CLAIM_SPEC
 from tests.environments import workload
 from tests.proxy import status_reply
@@ -42,40 +41,6 @@ def metrics(system):
 
 def unfinished_jobs(system):
     return list(system.ledger.jobs.in_states(*UNFINISHED_STATES))
-
-
-@contextmanager
-def deletions_denied(admin, namespace, probe):
-    """Have the API server's own admission refuse every deletion in the namespace, for the length of the block.
-
-    An admission policy takes a moment to start and to end. Dry-run deletions of the object `probe` show when it has.
-    """
-    head = {"apiVersion": "admissionregistration.k8s.io/v1", "metadata": {"name": namespace}}
-    constraints = {
-        "resourceRules": [{"apiGroups": [""], "apiVersions": ["*"], "operations": ["DELETE"], "resources": ["*"]}],
-        "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": namespace}},
-    }
-    policy = {"matchConstraints": constraints, "validations": [{"expression": "false", "message": "audit hold"}]}
-    binding = {"policyName": namespace, "validationActions": ["Deny"]}
-
-    def is_denied():
-        try:
-            admin.delete(probe, dryRun=["All"])
-        except (Permanent, InvalidInput):
-            return True
-        return False
-
-    installed = [
-        admin.create(head | {"kind": "ValidatingAdmissionPolicy", "spec": policy}),
-        admin.create(head | {"kind": "ValidatingAdmissionPolicyBinding", "spec": binding}),
-    ]
-    try:
-        wait_for(is_denied, "the policy to act")
-        yield
-    finally:
-        for obj in installed:
-            admin.delete(obj)
-    wait_for(lambda: not is_denied(), "the policy to end")
 
 
 @pytest.mark.parametrize("kind", ["cm", "shoot"])

@@ -7,7 +7,10 @@ from playwright.sync_api import expect
 from deadhead.base.processes import wait_for
 
 PAGES = ("", "objects", "upcoming", "approvals", "history", "jobs", "clusters", "policy", "trees")
-REFRESH_MILLISECONDS = 10_000
+REFRESH_MILLISECONDS = 15_000
+PHONE = {"viewport": {"width": 360, "height": 740}, "has_touch": True}
+IN_TOKYO = {"timezone_id": "Asia/Tokyo", "locale": "en-GB"}
+"""Options for a browser's context. Tokyo is nine hours ahead of UTC all year."""
 
 
 def row(page, *texts):
@@ -45,6 +48,10 @@ def submit_form(page, button, *, expect_message, fields=None):
         page.get_by_label(re.compile(f"^{label}")).fill(text)
     page.get_by_role("button", name=button).click()
     expect(page.get_by_role("status").filter(has_text=expect_message)).to_be_visible()
+
+
+def names_in_rows(page):
+    return page.locator("tbody .name").all_inner_texts()
 
 
 def form_fields(page):

@@ -38,7 +38,8 @@ def world(plane, tmp_path_factory):
         env = {"DEADHEAD_API_TOKENS_FILE": str(world.write_tokens()), "DEADHEAD_FLOWER_URL": flower_url}
         api = system.start("api", python("producers", "api", "--port", world.port, "--root-path", PREFIX), env)
         system.start("flower", python("celery", "-A", "workers", "flower", f"--port={flower_port}"))
-        system.worker()
+        world.redis = redis
+        world.worker = system.worker()
         system.watcher()
         api.wait_until(lambda: "api ready" in api.output() and answers(f"{flower_url}/healthcheck"))
 

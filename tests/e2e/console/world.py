@@ -4,7 +4,7 @@ import secrets
 from contextlib import suppress
 
 from deadhead.base.errors import Gone
-from deadhead.base.processes import free_port
+from deadhead.base.processes import free_port, wait_for
 from deadhead.ledger.audit import AuditFilter
 from deadhead.operations.report import upcoming
 from deadhead.sandbox.kubevela import install_kubevela, plant_application, service, tracker_entry
@@ -26,7 +26,10 @@ TERMS_BY_FATE = {
 
 
 class World:
-    """The system that a file's tests share. The caller `team` covers `own_namespace`, but not `other_namespace`."""
+    """The system that a file's tests share.
+
+    The caller `team` covers `own_namespace`, but not `other_namespace`. The caller `shop` covers the owner `shop`.
+    """
 
     def __init__(self, system, admin):
         self.system = system
@@ -38,11 +41,14 @@ class World:
         self.grants = {
             "admin": {"can": ["read", "postpone", "approve", "operate"]},
             "team": {"can": ["read", "postpone"], "namespaces": [self.own_namespace]},
+            "shop": {"can": ["read", "postpone", "approve", "operate"], "owners": ["shop"]},
             "leaver": {"can": ["read"]},
             "sender": {"actions": ["*"], "clusters": ["*"]},
         }
         # A ClusterRole may have any name, so this one has the hostile text. `plant_first_objects` creates it.
         self.hostile_role = None
+        self.redis = None
+        self.worker = None
         self._planted = []
 
     def write_tokens(self):
@@ -52,6 +58,20 @@ class World:
         """Create a ConfigMap, by default in the team's namespace."""
         metadata = self._metadata(name, fate, owner) | {"namespace": namespace or self.own_namespace}
         return self._create({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata})
+
+    def plant_and_wait(self, names, fate, **options):
+        """Create ConfigMaps, and return them by name once each has its record."""
+        objects = {name: self.plant(name, fate, **options) for name in names}
+        wait_for(lambda: all(map(self.record_of, objects.values())), "the objects to be judged")
+        return objects
+
+    def record_of(self, obj):
+        record = self.system.ledger.objects.get(obj["metadata"]["uid"])
+        return record if record and record.state else None
+
+    def link_to(self, name, namespace=None):
+        """Return the link to a ConfigMap's page, as a message has it."""
+        return f"object?cluster=default&kind=ConfigMap&namespace={namespace or self.own_namespace}&name={name}"
 
     def plant_held_job(self, name):
         """Leave a held job for a frozen ConfigMap. Only a job that a sender follows waits with its object."""
