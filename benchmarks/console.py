@@ -37,7 +37,7 @@ def main() -> None:
         ledger = Ledger.open(redis.url)
         _plant(ledger)
 
-        (folder / "deadhead.yaml").write_text("ttl: {}")
+        (folder / "deadhead.yaml").write_text("{ttl: {}, owners: {from: ['label:team']}}")
         env = {
             "DEADHEAD_POLICY": str(folder / "deadhead.yaml"),
             "DEADHEAD_REDIS_URL": redis.url,
@@ -86,3 +86,7 @@ def _plant(ledger: Ledger) -> None:
         record = ObjectRecord(place, look=due, owner=f"team-{number % 40}", plan=plan)
         transitions[place.uid] = lambda _stored, _now, record=record: record
     ledger.objects.change(transitions)
+
+
+if __name__ == "__main__":
+    main()

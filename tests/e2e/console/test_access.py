@@ -75,19 +75,20 @@ class TestALimitedToken:
         assert existing == explanation(page, f"{roles}no-such-role").replace("no-such-role", "NAME")
 
 
-class TestAnOwner:
-    @pytest.fixture(scope="class")
-    def objects(self, world):
-        """Both owners' objects, which are in the same namespace."""
-        objects = {}
-        for owner, prefix in (("shop", "mine"), ("rivals", "theirs")):
-            for fate in ("later", "asks"):
-                objects |= world.plant_and_wait([f"{prefix}-{fate}"], fate, owner=owner)
-            gone = objects[f"{prefix}-gone"] = world.plant(f"{prefix}-gone", "now", owner=owner)
-            wait_for(lambda gone=gone: not world.admin.get(gone), "the deletion")
-        world.system.rest()
-        return objects
+@pytest.fixture(scope="class")
+def objects(world):
+    """Both owners' objects, which are in the same namespace."""
+    objects = {}
+    for owner, prefix in (("shop", "mine"), ("rivals", "theirs")):
+        for fate in ("later", "asks"):
+            objects |= world.plant_and_wait([f"{prefix}-{fate}"], fate, owner=owner)
+        gone = objects[f"{prefix}-gone"] = world.plant(f"{prefix}-gone", "now", owner=owner)
+        wait_for(lambda gone=gone: not world.admin.get(gone), "the deletion")
+    world.system.rest()
+    return objects
 
+
+class TestAnOwner:
     @pytest.mark.usefixtures("objects")
     def test_opens_on_their_own_objects_and_is_shown_no_other(self, sign_in):
         page = sign_in("shop", **PHONE)
