@@ -353,6 +353,8 @@ def test_approval_and_stages_come_before_every_route(
     for name, last_verb in {"broker": "deprovision", "runtime": "delete", "provisioner": "deprovision"}.items():
         verbs = [record.verb for record in system.audit() if record.name in (name, f"runtime-{name}")]
         assert verbs == ["approve", "warn", "hibernate", last_verb]
+        approval, *_, deletion = [record for record in system.audit() if record.name in (name, f"runtime-{name}")]
+        assert deletion.approver == approval.sender
     assert annotations(admin.get(shoots["unknown"])).keys().isdisjoint([WARNED_AT, HIBERNATED_AT, CONFIRMATION])
 
 

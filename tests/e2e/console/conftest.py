@@ -31,7 +31,8 @@ def world(plane, tmp_path_factory):
         # This runs after the processes have been killed, so a restore cannot bring an object back.
         stack.callback(world.delete_planted)
         world.plant_workloads()
-        system.policy(reload=True, rules=world.rules(), owners=OWNERS, applications={})
+        protect = {"allowKinds": ["Namespace"]}
+        system.policy(reload=True, rules=world.rules(), owners=OWNERS, applications={}, protect=protect)
 
         flower_port = free_port()
         flower_url = f"http://127.0.0.1:{flower_port}"

@@ -150,6 +150,23 @@ def test_a_form_does_not_reach_a_later_object_of_the_same_name(world, sign_in):
     assert KEEP_UNTIL not in annotations(world.admin.get(successor))
 
 
+def test_an_object_with_no_record_shows_its_namespaces_time_and_can_be_postponed(world, sign_in):
+    name = f"{world.own_namespace}-preview"
+    metadata = {"name": name, "labels": {"console-of": world.own_namespace}}
+    namespace = world.admin.create({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})
+    inner = world.plant("inner", "unmatched", name)
+    wait_for(lambda: world.record_of(namespace), "the Namespace to be judged")
+    page = sign_in("admin", world.link_to("inner", name))
+
+    expect(page.get_by_role("heading", name="Goes with its Namespace in 2d 23h")).to_be_visible()
+    expect(page.get_by_role("link", name="Postpone the Namespace")).to_be_visible()
+    page.get_by_role("button", name="Explain it now").click()
+    page.get_by_role("link", name="Postpone", exact=True).click()
+    submit_form(page, "Postpone", fields={"Or keep for": "5d"}, expect_message="inner: postponed until")
+
+    assert KEEP_UNTIL in annotations(world.admin.get(inner))
+
+
 def test_an_object_can_be_postponed_whatever_its_name(world, sign_in):
     page = sign_in("admin", "upcoming")
 

@@ -82,6 +82,7 @@ class World:
             {"name": fate, "kinds": ["cm", "ClusterRole"], "selector": f"console={fate}", "after": "0s"} | terms
             for fate, terms in TERMS_BY_FATE.items()
         ]
+        rules.append({"name": "spaces", "kinds": ["ns"], "selector": f"console-of={self.own_namespace}", "after": "3d"})
         # The team must not see these two rules.
         elsewhere = {"namespaces": [self.other_namespace], "after": "9d"}
         rules.append({"name": "private", "kinds": ["cm"], "selector": "private"} | elsewhere)
