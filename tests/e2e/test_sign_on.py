@@ -233,6 +233,18 @@ class TestInABrowser:
         }
         assert site.call("root" + TOKEN_SUFFIX, "v1/resume", {"cluster": "eu", "all": True}).status_code == 200
 
+    def test_what_was_typed_survives_the_end_of_a_session_and_is_not_sent(self, site, page):
+        page.goto("./pause?cluster=eu")
+        log_in_by_keyboard(page, "u-1")
+        page.get_by_label("Reason").fill('disk "full" & 100% + é')
+        page.context.clear_cookies()
+
+        page.get_by_role("main").get_by_role("button", name="Pause").click()
+        log_in_by_keyboard(page, "u-1")
+
+        expect(page.get_by_label("Reason")).to_have_value('disk "full" & 100% + é')
+        assert not site.system.ledger.pauses.standing()
+
     def test_the_form_is_remembered_through_a_refusal_and_a_sign_in_by_token(self, site, page):
         page.goto(FORM_WITH_TYPING)
         log_in_by_keyboard(page, "u-3")

@@ -4,6 +4,10 @@ Two teams share one namespace, so nothing but the owner sets their objects apart
 The tables say how each route is tried, and a route that is in none of them fails a test.
 """
 
+import re
+import secrets
+import uuid
+
 import pytest
 import yaml
 from fastapi.routing import iter_route_contexts
@@ -15,12 +19,14 @@ from deadhead.monitoring.metrics import exposition
 from producers.api.server import create_app
 from producers.api.service import Service
 from producers.api.tokens import Tokens
-from tests.api import in_a_thread, token, write_tokens_file
+from producers.console.sessions import COOKIE
+from tests.api import TOKEN_SUFFIX, in_a_thread, token, write_tokens_file
 
 OURS = "shop"
 THEIRS = "rivals"
 """Every name, rule and budget of the other team has this word in it."""
 EVERY_RIGHT = {"can": ["read", "postpone", "approve", "operate"], "actions": ["*"], "clusters": ["*"]}
+TREE = {"name": f"{THEIRS}-app", "worstHealth": "Healthy", "time": "2030-01-31T18:00:00Z", "errors": [], "list": []}
 
 
 class World:
@@ -31,6 +37,7 @@ class World:
         self.admin = admin
         self.namespace = namespace
         self.http = http
+        self._sessions = {}
         self.uids = {}
         self.jobs = {}
         """For each team, the id of a job that is held by its budget."""
@@ -40,17 +47,47 @@ class World:
         return {"cluster": "default", "kind": "ConfigMap", "namespace": self.namespace, "name": name}
 
     def with_uid(self, team, fate):
-        return self.named(team, fate) | {"uid": self.uids.get(f"{team}-{fate}", "unknown")}
+        return self.named(team, fate) | {"uid": self.uids.get(f"{team}-{fate}", str(uuid.uuid4()))}
 
-    def early_expiry(self, team, fate="later"):
+    def as_shown(self, team, fate):
+        """Return the fields by which a form of the console names an object, with its record's present version."""
+        uid = self.with_uid(team, fate)["uid"]
+        record = self.system.ledger.objects.get(uid)
+        return {"uid": uid, f"version-{uid}": record.version if record else 1}
+
+    def breaker_of(self, team):
+        return {
+            "budget": "objects",
+            "owner": team,
+            "version": self.system.ledger.limits.breakers()[f"objects//{team}"].version,
+        }
+
+    def job(self, team):
+        return self.jobs.get(team, "f" * 20)
+
+    def early_expiry(self, team):
         params = {"kind": "ConfigMap", "now": True}
-        return {"action": "object.expire", "namespace": self.namespace, "name": f"{team}-{fate}", "params": params}
+        return {"action": "object.expire", "namespace": self.namespace, "name": f"{team}-later", "params": params}
 
     def get(self, caller, path, **params):
-        return self.http.get(path, params=params, headers=token(caller))
+        return self.http.get(path, params=params, headers=self._credentials(caller))
 
     def post(self, caller, path, body=None):
         return self.http.post(path, json=body or {}, headers=token(caller))
+
+    def submit(self, caller, path, fields=None, **params):
+        """Send a form of the console, and return the page that the browser would then show."""
+        csrf = re.search(r'name="csrf" value="(\w+)"', self.get(caller, "/").text)[1]
+        form = (fields or {}) | {"csrf": csrf, "once": secrets.token_hex(16)}
+        response = self.http.post(path, params=params, data=form, headers=self._credentials(caller))
+        return self.get(caller, response.next_request.url) if response.is_redirect else response
+
+    def _credentials(self, caller):
+        """Return the headers with both the caller's token and its session in the console."""
+        if caller not in self._sessions:
+            self._sessions[caller] = self.http.post("/sign-in", data={"token": caller + TOKEN_SUFFIX}).cookies[COOKIE]
+            self.http.cookies.clear()
+        return token(caller) | {"Cookie": f"{COOKIE}={self._sessions[caller]}"}
 
     def state_of(self, team):
         """Sum up all that a person's act could change about a team."""
@@ -97,92 +134,108 @@ def world(system, admin, namespace, plant):
                 world.uids[name] = plant(name, labels={"team": team, "fate": fate})["metadata"]["uid"]
                 status = system.do("object.expire", namespace=namespace, name=name, params={"kind": "ConfigMap"})
             world.jobs[team] = status.job
-        system.ledger.blobs.trees.put(f"default/{namespace}/{THEIRS}-app", {"name": f"{THEIRS}-app"}, 600)
+        system.ledger.blobs.trees.put(f"default/{namespace}/{THEIRS}-app", TREE, 600)
         yield world
 
 
-LISTS = {
-    "GET /v1/objects": lambda world: {},
-    "GET /v1/upcoming": lambda world: {},
-    "GET /v1/approvals": lambda world: {},
-    "GET /v1/jobs": lambda world: {},
-    "GET /v1/holds": lambda world: {},
-    "GET /v1/audit": lambda world: {},
-    "GET /v1/report": lambda world: {"by": "owner"},
-}
-"""The routes that list what is of many owners, each with its query."""
+LISTS = (
+    *("GET /v1/objects", "GET /v1/upcoming", "GET /v1/approvals", "GET /v1/jobs", "GET /v1/holds"),
+    *("GET /v1/audit", "GET /v1/report"),
+    *("GET /", "GET /objects", "GET /upcoming", "GET /approvals", "GET /jobs", "GET /history", "GET /history.csv"),
+    "GET /policy",
+)
+"""The routes that show what is of many owners."""
 
-ABOUT_ONE = {
-    "GET /v1/explain": lambda world, who, team: world.get(who, "/v1/explain", **world.named(team, "later")),
-    "GET /v1/jobs/{id}": lambda world, who, team: world.get(who, f"/v1/jobs/{world.jobs.get(team, 'f' * 20)}"),
-    "POST /v1/jobs/{id}/retry": lambda world, who, team: world.post(
-        who, f"/v1/jobs/{world.jobs.get(team, 'f' * 20)}/retry"
-    ),
-    "POST /v1/jobs/{id}/cancel": lambda world, who, team: world.post(
-        who, f"/v1/jobs/{world.jobs.get(team, 'f' * 20)}/cancel"
-    ),
-    "POST /v1/postpone": lambda world, who, team: world.post(
-        who, "/v1/postpone", world.named(team, "later") | {"for": "5d"}
-    ),
-    "POST /v1/reject": lambda world, who, team: world.post(
-        who, "/v1/reject", world.named(team, "asks") | {"reason": "no"}
-    ),
-    "POST /v1/approve": lambda world, who, team: world.post(who, "/v1/approve", world.with_uid(team, "asks")),
-    "POST /v1/restore": lambda world, who, team: world.post(who, "/v1/restore", world.named(team, "gone")),
-    "POST /v1/events": lambda world, who, team: world.post(who, "/v1/events", world.early_expiry(team)),
+ABOUT_ONE_IN_THE_API = {
+    "GET /v1/explain": lambda w, team: w.get(OURS, "/v1/explain", **w.named(team, "later")),
+    "GET /v1/jobs/{id}": lambda w, team: w.get(OURS, f"/v1/jobs/{w.job(team)}"),
+    "POST /v1/jobs/{id}/retry": lambda w, team: w.post(OURS, f"/v1/jobs/{w.job(team)}/retry"),
+    "POST /v1/jobs/{id}/cancel": lambda w, team: w.post(OURS, f"/v1/jobs/{w.job(team)}/cancel"),
+    "POST /v1/postpone": lambda w, team: w.post(OURS, "/v1/postpone", w.named(team, "later") | {"for": "5d"}),
+    "POST /v1/reject": lambda w, team: w.post(OURS, "/v1/reject", w.named(team, "asks") | {"reason": "no"}),
+    "POST /v1/approve": lambda w, team: w.post(OURS, "/v1/approve", w.with_uid(team, "asks")),
+    "POST /v1/restore": lambda w, team: w.post(OURS, "/v1/restore", w.named(team, "gone")),
+    "POST /v1/events": lambda w, team: w.post(OURS, "/v1/events", w.early_expiry(team)),
 }
-"""The routes about one object or job, each with a function that calls it for one team's."""
+"""The routes about one object or job, each with a function by which our team calls it for one team's."""
+
+ABOUT_ONE_IN_THE_CONSOLE = {
+    "GET /object": lambda w, team: w.get(OURS, "/object", **w.named(team, "later")),
+    "POST /object": lambda w, team: w.submit(OURS, "/object", **w.named(team, "later")),
+    "GET /restoration": lambda w, team: w.get(OURS, "/restoration", id=w.job(team)),
+    "GET /retry": lambda w, team: w.get(OURS, "/retry", id=w.job(team)),
+    "POST /retry": lambda w, team: w.submit(OURS, "/retry", {"id": w.job(team)}),
+    "GET /cancel": lambda w, team: w.get(OURS, "/cancel", id=w.job(team)),
+    "POST /cancel": lambda w, team: w.submit(OURS, "/cancel", {"id": w.job(team)}),
+    "GET /postpone": lambda w, team: w.get(OURS, "/postpone", **w.with_uid(team, "later")),
+    "POST /postpone": lambda w, team: w.submit(OURS, "/postpone", w.as_shown(team, "later") | {"for": "5d"}),
+    "GET /reject": lambda w, team: w.get(OURS, "/reject", **w.as_shown(team, "later")),
+    "POST /reject": lambda w, team: w.submit(OURS, "/reject", w.as_shown(team, "later") | {"reason": "no"}),
+    "GET /approve": lambda w, team: w.get(OURS, "/approve", **w.as_shown(team, "asks")),
+    "POST /approve": lambda w, team: w.submit(OURS, "/approve", w.as_shown(team, "asks")),
+    "GET /restore": lambda w, team: w.get(OURS, "/restore", **w.with_uid(team, "gone"), preview=1),
+    "POST /restore": lambda w, team: w.submit(OURS, "/restore", w.with_uid(team, "gone")),
+}
 
 REFUSED = {
-    "POST /v1/pause": lambda world, who: world.post(who, "/v1/pause"),
-    "POST /v1/resume": lambda world, who: world.post(who, "/v1/resume", {"budget": "objects", "owner": OURS}),
-    "GET /v1/trees/{cluster}/{namespace}/{name}": lambda world, who: world.get(
-        who, f"/v1/trees/default/{world.namespace}/{THEIRS}-app"
+    "GET /resume": lambda w, who: w.get(who, "/resume", budget="objects", owner=OURS),
+    "POST /resume": lambda w, who: w.submit(who, "/resume", w.breaker_of(OURS)),
+    "POST /v1/resume": lambda w, who: w.post(who, "/v1/resume", w.breaker_of(THEIRS)),
+    "GET /pause": lambda w, who: w.get(who, "/pause"),
+    "POST /pause": lambda w, who: w.submit(who, "/pause"),
+    "POST /v1/pause": lambda w, who: w.post(who, "/v1/pause"),
+    "GET /tree": lambda w, who: w.get(who, "/tree", cluster="default", namespace=w.namespace, name=TREE["name"]),
+    "GET /v1/trees/{cluster}/{namespace}/{name}": lambda w, who: w.get(
+        who, f"/v1/trees/default/{w.namespace}/{TREE['name']}"
     ),
 }
 """The routes that are about no one owner's objects, and that only a caller without that limit may use."""
 
-ABOUT_NO_OBJECT = {"GET /metrics", "GET /v1/clusters", "GET /healthz", "GET /openapi.json"}
+ABOUT_NO_OWNER = (
+    *("GET /v1/clusters", "GET /healthz", "GET /metrics", "GET /openapi.json"),
+    *("GET /banners", "GET /clusters", "GET /trees", "GET /sign-in"),
+)
+"""The routes that our team may call, and that then show nothing of any owner's."""
+
+SIGNING_IN_AND_OUT = ("POST /sign-in", "POST /sign-out", "GET /sign-on", "GET /callback-{issuer}")
+"""These read no object. tests/e2e/test_sign_on.py has their tests."""
 
 
 def test_every_route_is_in_a_table(world):
-    served = {
-        f"{method} {route.path}" for route in iter_route_contexts(world.app.routes) for method in route.methods or ()
-    }
-    served = {route for route in served if not route.startswith("HEAD ")}
+    routes = iter_route_contexts(world.app.routes)
+    served = {f"{method} {route.path}" for route in routes for method in route.methods or () if method != "HEAD"}
 
-    assert {route for route in served if "/v1/" in route} | ABOUT_NO_OBJECT == {
-        *LISTS,
-        *ABOUT_ONE,
-        *REFUSED,
-        *ABOUT_NO_OBJECT,
-    }
+    tables = (LISTS, ABOUT_ONE_IN_THE_API, ABOUT_ONE_IN_THE_CONSOLE, REFUSED, ABOUT_NO_OWNER, SIGNING_IN_AND_OUT)
+    assert served == {route for table in tables for route in table}
 
 
 def test_a_list_has_only_the_owners_objects(world):
-    for route, query in LISTS.items():
-        path = route.removeprefix("GET ")
-        whole, limited = (world.get(who, path, **query(world)).text for who in ("all", OURS))
+    for route in LISTS:
+        whole, limited = (world.get(who, route.removeprefix("GET ")).text for who in ("all", OURS))
 
         assert THEIRS in whole, route
-        assert OURS in limited, route
+        assert re.search(rf"{OURS}[-:]\w|owner {OURS}", limited), route
         assert THEIRS not in limited, route
 
 
 def test_another_owners_object_is_answered_as_one_that_does_not_exist_and_stays_as_it_is(world):
+    def answer(call, team):
+        """Return the status and the text, without what the request has named, and without ids and times."""
+        response = call(world, team)
+        return response.status_code, re.sub(rf"{team}|[-0-9a-f]{{20,}}|[0-9]+", "", response.text)
+
     before = world.state_of(THEIRS)
 
-    for route, call in ABOUT_ONE.items():
-        theirs, absent = (call(world, OURS, team) for team in (THEIRS, "absent"))
-
-        as_if_absent = theirs.text.replace(world.jobs[THEIRS], "f" * 20).replace(THEIRS, "absent")
-        assert (theirs.status_code, as_if_absent) == (absent.status_code, absent.text), route
+    for route, call in (ABOUT_ONE_IN_THE_API | ABOUT_ONE_IN_THE_CONSOLE).items():
+        assert answer(call, THEIRS) == answer(call, "absent"), route
     assert world.state_of(THEIRS) == before
 
 
-def test_the_owners_own_objects_are_open_to_it(world):
-    for route, call in ABOUT_ONE.items():
-        response = call(world, OURS, OURS)
+@pytest.mark.parametrize("table", [ABOUT_ONE_IN_THE_API, ABOUT_ONE_IN_THE_CONSOLE], ids=["api", "console"])
+def test_the_owners_own_objects_are_open_to_it(world, table):
+    for route, call in table.items():
+        world.system.rest()
+        response = call(world, OURS)
 
         assert response.is_success, (route, response.text)
         assert THEIRS not in response.text, route
@@ -219,7 +272,7 @@ def test_an_object_that_has_changed_hands_is_no_longer_the_owners_whatever_its_r
 
 def test_the_other_routes_name_no_owner(world):
     assert THEIRS in exposition(world.system.ledger, follow_policy().current.policy).decode()
-    for route in ABOUT_NO_OBJECT:
+    for route in ABOUT_NO_OWNER:
         assert THEIRS not in world.get(OURS, route.removeprefix("GET ")).text, route
 
 
