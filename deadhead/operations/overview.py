@@ -140,7 +140,7 @@ def list_holds(ledger: Ledger, policy: Policy, viewer: Viewer) -> Iterator[Hold]
     """Yield everything that holds deletions which the viewer's token covers."""
     yield from _pauses(ledger, viewer)
     yield from _system_holds(ledger, viewer)
-    rules = visible_rules(policy, viewer)
+    rules = visible_rules(ledger, policy, viewer)
     yield from _tripped_breakers(ledger, viewer, rules)
     yield from _broken_rule_files(policy, viewer)
     yield from _closed_schedules(ledger, policy, viewer, rules)

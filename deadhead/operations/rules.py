@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from deadhead.base.patterns import matches
 from deadhead.base.times import format_duration
 from deadhead.ledger import Ledger
+from deadhead.operations.object_search import visible_listings
 from deadhead.operations.subjects import Limits, Viewer
 from deadhead.schema.policy import Policy
 from deadhead.schema.policy.rules import BaseRule, Rule
@@ -41,7 +42,7 @@ def rule_summaries(ledger: Ledger, policy: Policy, viewer: Viewer) -> list[RuleS
 
     summaries = [
         _summarise_written_rule(policy, name, rule, counts_by_rule[name])
-        for name, rule in visible_rules(policy, viewer).items()
+        for name, rule in visible_rules(ledger, policy, viewer).items()
     ]
     # A built-in rule is known only by its counts, and the ledger does not keep those by namespace or owner.
     if viewer.has_namespace(None) and viewer.has_owner(None):
@@ -55,12 +56,24 @@ def rule_summaries(ledger: Ledger, policy: Policy, viewer: Viewer) -> list[RuleS
     return summaries
 
 
-def visible_rules(policy: Policy, viewer: Viewer) -> dict[str, BaseRule]:
-    """Return, by name, the rules that users have written and that could be about anything that the viewer covers."""
+def visible_rules(ledger: Ledger, policy: Policy, viewer: Viewer) -> dict[str, BaseRule]:
+    """Return, by name, the rules that users have written and that could be about anything that the viewer covers.
+
+    A rule of the main policy does not say whose objects it is for. So someone who is limited to owners sees it only
+    while it has plans for one of their objects.
+    """
+    rules_with_plans = set()
+    if any(limits.owners for limits in viewer.grants):
+        rules_with_plans = {listing.rule for listing in visible_listings(ledger, viewer)}
+
+    def is_visible(name: str, rule: BaseRule, limits: Limits) -> bool:
+        is_a_teams = isinstance(rule, Rule) and rule.owner
+        return _may_concern(policy, rule, limits) and bool(not limits.owners or is_a_teams or name in rules_with_plans)
+
     rules = {}
     for name in policy.rule_names:
         rule = policy.rule_named(name)
-        if rule and any(_may_concern(policy, rule, limits) for limits in viewer.grants):
+        if rule and any(is_visible(name, rule, limits) for limits in viewer.grants):
             rules[name] = rule
     return rules
 

@@ -13,7 +13,7 @@ A `Caller` with a static token has one grant. A person who has signed in through
 must never add up to more than each gives alone. Two rules see to that:
 
 1. A route or a page gets a caller that is narrowed to the grants with the right that it needs.
-2. One grant must answer the whole of a question. `covers`, `has_object` and `has_place` ask in that way. Two separate
+2. One grant must answer the whole of a question. `covers` and `has_object` ask in that way. Two separate
    questions, such as `has_cluster` and then `has_namespace`, may be answered by two grants. To ask several things of
    one grant, use `where`.
 """
@@ -199,10 +199,6 @@ class Caller:
 
     def has_object(self, about: About) -> bool:
         return any(grant.has_object(about) for grant in self.grants)
-
-    def has_place(self, cluster: str, namespace: str | None) -> bool:
-        """Tell whether one grant covers both the cluster and the namespace."""
-        return any(grant.has_cluster(cluster) and grant.has_namespace(namespace) for grant in self.grants)
 
     def has_cluster(self, cluster: str) -> bool:
         return any(grant.has_cluster(cluster) for grant in self.grants)

@@ -117,6 +117,7 @@ def world(system, admin, namespace, plant):
         applications={},
         rules=[
             scope | {"name": "now", "selector": "fate in (gone, held)", "after": "0s"},
+            scope | {"name": f"for-{THEIRS}", "selector": f"team={THEIRS}", "after": "9d"},
             scope | {"name": "asks", "selector": "fate=asks", "after": "0s", "approval": True},
         ],
     )
