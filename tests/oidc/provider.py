@@ -4,13 +4,8 @@ Node.js comes from conda-forge and the packages from npm, once, into the same ca
 makes the provider's keys. So it can also sign tokens that are wrong in one way, which the provider would never issue.
 """
 
-import fcntl
-import hashlib
 import json
-import os
 import secrets
-import shutil
-import subprocess
 import time
 from pathlib import Path
 
@@ -20,6 +15,7 @@ from joserfc.jwk import RSAKey
 
 from deadhead.base.binaries import fetch_binary
 from deadhead.base.processes import Process, free_port
+from tests import npm
 from tests.monitoring import answers
 
 HERE = Path(__file__).parent
@@ -33,23 +29,8 @@ def new_key():
 
 def _installed_script():
     """Install the packages unless that was done before, and return the script, copied to where it finds them."""
-    node = fetch_binary("node")
     files = [HERE / name for name in ("package.json", "package-lock.json", "provider.mjs")]
-    version = hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:12]
-    folder = node.parents[2] / f"oidc-provider-{version}"
-    folder.mkdir(exist_ok=True)
-    with (folder / "lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not (folder / "complete").exists():
-            for file in files:
-                shutil.copy(file, folder)
-            # The machine's own npm goes first, since it has the machine's settings for the registry.
-            npm = shutil.which("npm") or fetch_binary("npm")
-            env = os.environ | {"PATH": f"{os.environ['PATH']}{os.pathsep}{node.parent}"}
-            command = [npm, "ci", "--ignore-scripts", "--no-audit", "--no-fund"]
-            subprocess.run(command, cwd=folder, env=env, check=True)
-            (folder / "complete").touch()
-    return folder / "provider.mjs"
+    return npm.installed("oidc-provider", files) / "provider.mjs"
 
 
 class RealProvider:
