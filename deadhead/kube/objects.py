@@ -4,7 +4,7 @@ An object is plain JSON, an `Obj`. Deadhead handles any kind, custom ones includ
 """
 
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 from urllib.parse import quote
 
@@ -37,11 +37,11 @@ class Resource:
     aliases: tuple[str, ...] = field(default=(), compare=False)
     """The singular and the short names. The constants below leave these empty too."""
 
-    @property
+    @cached_property
     def group(self) -> str:
         return group_of(self.api_version)
 
-    @property
+    @cached_property
     def is_custom(self) -> bool:
         """Whether the group is none of Kubernetes' own, which either have no dot or end in `.k8s.io`."""
         return "." in self.group and not self.group.endswith(".k8s.io")
@@ -96,6 +96,7 @@ API_SERVICE = Resource("apiregistration.k8s.io/v1", "APIService", "apiservices",
 CRD = Resource("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions", namespaced=False)
 
 
+@lru_cache(maxsize=1024)
 def group_of(api_version: str) -> str:
     """Return `apps` for `apps/v1`, and "" for the core group's `v1`."""
     group, _, _ = api_version.rpartition("/")

@@ -10,6 +10,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import cached_property
+from itertools import count
 from typing import Any
 
 from deadhead.base.errors import DeadheadError
@@ -46,7 +48,7 @@ class RecordedCluster(Cluster):
         is_secret: Callable[[Resource], bool],
         progress: Callable[[int, int], None] = lambda *_: None,
     ) -> None:
-        """List every stored resource of `live`.
+        """Begin to list every stored resource of `live`, in the background. A read waits for the list that it needs.
 
         A resource that the account may not list across the cluster is listed in the namespace `fallback` instead.
         `progress` is called with the number of resources that are done, and their total.
@@ -57,16 +59,29 @@ class RecordedCluster(Cluster):
         self._is_secret = is_secret
         self._discovery = live.discovery(fresh=True)
         self.contact = live.contact
-        self.failures: dict[str, DeadheadError] = {}
-        """The error of each resource that could not be listed across the cluster, by the resource's name."""
+        self._failures: dict[str, DeadheadError] = {}
         self._objects = defaultdict[str, _ObjectsByNamespace](lambda: defaultdict(dict))
         # These are the names of the resources that were listed in the fallback namespace.
         self._listed_in_fallback: set[str] = set()
 
         resources = self._discovery.stored()
-        with ThreadPoolExecutor(CONCURRENT_LISTS) as pool:
-            for done, _ in enumerate(pool.map(self._record, resources), start=1):
-                progress(done, len(resources))
+        done = count(1)
+        self._pool = ThreadPoolExecutor(CONCURRENT_LISTS)
+        self._lists = {str(resource): self._pool.submit(self._record, resource) for resource in resources}
+        for listing in self._lists.values():
+            listing.add_done_callback(lambda _: progress(next(done), len(resources)))
+        self._pool.shutdown(wait=False)
+
+    def stop(self) -> None:
+        """Drop the lists that have not begun, so that an interrupted command need not wait for them."""
+        self._pool.shutdown(wait=False, cancel_futures=True)
+
+    @cached_property
+    def failures(self) -> dict[str, DeadheadError]:
+        """The error of each resource that could not be listed across the cluster, by the resource's name."""
+        for listing in self._lists.values():
+            listing.result()
+        return {name: self._failures[name] for name in self._lists if name in self._failures}
 
     @property
     def live(self) -> Cluster:
@@ -84,7 +99,7 @@ class RecordedCluster(Cluster):
     def get(self, resource: Resource, namespace: str | None, name: str, *, metadata_only: bool = False) -> Obj | None:
         if holds_releases(resource):
             return get_release(self, namespace, name, metadata_only=metadata_only)
-        by_name = self._objects[str(resource)].get(namespace if resource.namespaced else None, {})
+        by_name = self._listed(resource).get(namespace if resource.namespaced else None, {})
         entry = by_name.get(name)
         if not entry:
             self._raise_if_incomplete(resource, namespace)
@@ -107,13 +122,21 @@ class RecordedCluster(Cluster):
         if not self._is_secret(resource):
             yield from self._recorded_objects(resource, namespace)
             return
+        self._listed(resource)
         default_namespace = self._fallback_namespace if str(resource) in self._listed_in_fallback else None
         yield from self._live.unparsed(resource, namespace or default_namespace)
         self._raise_if_incomplete(resource, namespace)
 
+    def _listed(self, resource: Resource) -> _ObjectsByNamespace:
+        """Wait until a resource has been listed, and return its objects."""
+        name = str(resource)
+        if listing := self._lists.get(name):
+            listing.result()
+        return self._objects[name]
+
     def _recorded_objects(self, resource: Resource, namespace: str | None) -> Iterator[Unparsed]:
         """Yield what was recorded, and then raise the list's error if that may not be all."""
-        by_namespace = self._objects[str(resource)]
+        by_namespace = self._listed(resource)
         if namespace and resource.namespaced:
             yield from by_namespace.get(namespace, {}).values()
         else:
@@ -124,15 +147,15 @@ class RecordedCluster(Cluster):
     def _raise_if_incomplete(self, resource: Resource, namespace: str | None) -> None:
         name = str(resource)
         is_covered_by_fallback = name in self._listed_in_fallback and namespace == self._fallback_namespace
-        if name in self.failures and not is_covered_by_fallback:
-            raise self.failures[name]
+        if name in self._failures and not is_covered_by_fallback:
+            raise self._failures[name]
 
     def _record(self, resource: Resource) -> None:
         """List a resource across the cluster, or in the fallback namespace if that is forbidden."""
         try:
             self._list_and_keep(resource, namespace=None)
         except DeadheadError as error:
-            self.failures[str(resource)] = error
+            self._failures[str(resource)] = error
             if error.status == 403 and resource.namespaced:
                 with suppress(DeadheadError):  # The first error is the one to report.
                     self._list_and_keep(resource, self._fallback_namespace)

@@ -1,7 +1,10 @@
 """Runs `deadhead scan` on the chosen clusters, and merges what it finds. `views/scan.py` prints that."""
 
+import gc
 import shlex
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from deadhead.base.errors import DeadheadError, InvalidInput
@@ -95,7 +98,7 @@ def _parse_prices(text: str) -> Prices:
 
 def _scan_single_cluster(cluster: Cluster, policy: Policy, namespace: str | None) -> Scan:
     """Scan the only chosen cluster. Progress is counted in kinds, and a mistake of the user's ends the command."""
-    with progress("Scanning", "kinds") as show_progress:
+    with progress("Scanning", "kinds") as show_progress, _without_garbage_collection():
         try:
             cluster_scan = scan(cluster, policy, namespace, show_progress)
         except InvalidInput:
@@ -107,6 +110,17 @@ def _scan_single_cluster(cluster: Cluster, policy: Policy, namespace: str | None
     if namespace and not cluster_scan.errors and not cluster.get(NAMESPACE, None, namespace):
         raise InvalidInput(f"cluster {cluster.name} has no namespace {namespace}")
     return cluster_scan
+
+
+@contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """Spare the collector its passes over a recording, which is needed until shortly before the command ends."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _scan_clusters(clusters: list[Cluster], policy: Policy, namespace: str | None) -> list[Scan]:

@@ -95,7 +95,7 @@ class BaseRule(Section):
         """`when`, compiled."""
         return None if self.when is None else compile_cached(self.when, _VARIABLES, "a boolean")
 
-    @property
+    @cached_property
     def expressions(self) -> dict[str, Expression]:
         """The rule's CEL expressions, by their keys in the policy."""
         return {"when": self.condition} if self.condition else {}
@@ -272,10 +272,10 @@ class Rule(BaseRule):
         """`groupBy`, compiled."""
         return None if self.group_by is None else compile_cached(self.group_by, _VARIABLES, _GROUP_TYPE)
 
-    @property
+    @cached_property
     def expressions(self) -> dict[str, Expression]:
-        own = {"since": self.since_expression, "groupBy": self.group_expression}
-        return super().expressions | {key: expression for key, expression in own.items() if expression}
+        by_key = {"when": self.condition, "since": self.since_expression, "groupBy": self.group_expression}
+        return {key: expression for key, expression in by_key.items() if expression}
 
     @cached_property
     def counts_from_first_match(self) -> bool:

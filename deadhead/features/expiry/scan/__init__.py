@@ -50,13 +50,15 @@ def scan(live: Cluster, policy: Policy, namespace: str | None, progress: Callabl
     """
     fallback_namespace = namespace or live.default_namespace()
     cluster = RecordedCluster(live, fallback_namespace, is_secret_kind, progress)
-    inventory = Inventory(cluster, namespace, cluster.cap_at_server_time(time.time()))
-
-    releases = list(read_releases(inventory))
-    judged = list(RuleJudge(inventory, policy).judge_all())
-    judged += [Judged(release.obj, HELM_RELEASE, str(release)) for release in releases]
-    suspicions = list(_suspicions(inventory, releases))
-    return Scan(results_of(judged, suspicions, inventory, policy), _what_went_unseen(cluster))
+    try:
+        inventory = Inventory(cluster, namespace, cluster.cap_at_server_time(time.time()))
+        judged = list(RuleJudge(inventory, policy).judge_all())
+        releases = list(read_releases(inventory))
+        judged += [Judged(release.obj, HELM_RELEASE, str(release)) for release in releases]
+        suspicions = list(_suspicions(inventory, releases))
+        return Scan(results_of(judged, suspicions, inventory, policy), _what_went_unseen(cluster))
+    finally:
+        cluster.stop()
 
 
 def _suspicions(inventory: Inventory, releases: list[ScannedRelease]) -> Iterator[Suspicion]:

@@ -21,9 +21,11 @@ from deadhead.features.expiry.scan.inventory import Inventory
 from deadhead.features.expiry.scan.marks import MarkReaders
 from deadhead.features.expiry.surroundings import Surroundings, Unanswered
 from deadhead.fleet.snapshot import Snapshot
+from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import CLAIM, CONFIG_MAP, Obj, is_a
 from deadhead.safety.decider import Decider
 from deadhead.safety.decision import Decision
+from deadhead.safety.evidence import Evidence
 from deadhead.safety.protection import EXPIRE
 from deadhead.safety.readings import Readings
 from deadhead.safety.records import RecordSource
@@ -33,7 +35,7 @@ from deadhead.schema.fields import validate
 from deadhead.schema.policy import Policy
 from deadhead.schema.policy.general import OptInKind
 from deadhead.schema.policy.rules import built_in_rules
-from deadhead.schema.results import Outcome, Result
+from deadhead.schema.results import Outcome, Result, Verdict
 
 # The `rule` of the results that come from no built-in rule.
 UNUSED = "unused"
@@ -82,6 +84,13 @@ class Judged(NamedTuple):
     """What the unused check has found, unless that is nothing."""
 
 
+class _DeciderWithoutSurveys(Decider):
+    """Decides on an object that is known to have no dependents. Surveying every namespace would slow a scan down."""
+
+    def _evidence(self, action: str, cluster: Cluster, obj: Obj, verdict: Verdict) -> Evidence:
+        return self._reader(cluster).ahead_of_time(obj)
+
+
 class RuleJudge:
     """Applies the scan's own policy to one recorded cluster. `scan` makes it."""
 
@@ -93,12 +102,16 @@ class RuleJudge:
         self._readings = Readings.once(cluster)
         self._surroundings = Surroundings(self._readings, self._policy)
         self._mark_readers = MarkReaders(inventory)
+        # The search comes first, as it can work on each list while the server is still sending the others.
+        self._search = self._surroundings.search()
 
         # The scan's errors name what could not be listed, and a finding is shown all the same. The scopes keep the
         # strict policy, so that an incomplete search calls nothing unreferenced.
         tolerant_protect = self._policy.protect.model_copy(update={"ignore_unlistable": ["*"]})
         tolerant_policy = self._policy.model_copy(update={"protect": tolerant_protect})
-        self._decider = Decider(Snapshot(tolerant_policy, {cluster.name: cluster}), RecordSource(), time.time)
+        snapshot = Snapshot(tolerant_policy, {cluster.name: cluster})
+        self._decider = Decider(snapshot, RecordSource(), time.time)
+        self._decider_without_surveys = _DeciderWithoutSurveys(snapshot, RecordSource(), time.time)
 
     def judge_all(self) -> Iterator[Judged]:
         """Yield each object that a rule matches, each that the unused check covers, and each that dangles."""
@@ -114,7 +127,7 @@ class RuleJudge:
         can_be_unused = scope.resource.kind in _KINDS_THAT_CAN_BE_UNUSED
         for obj in scope.list_objects(self._inventory.cluster):
             try:
-                judged = self._by_its_use(scope, obj) if can_be_unused else self._by_built_in_rules(scope, obj)
+                judged = self._by_its_use(obj) if can_be_unused else self._by_built_in_rules(scope, obj)
             except DeadheadError as error:
                 judged = Judged(obj, None, f"unknown: {error}")
             if judged:
@@ -150,9 +163,9 @@ class RuleJudge:
         since = verdict.expiry - rule.after
         return Suspicion(decision.obj, wording.category, wording.evidence, against, since, is_safe=not against)
 
-    def _by_its_use(self, scope: Scope, obj: Obj) -> Judged | None:
+    def _by_its_use(self, obj: Obj) -> Judged:
         """Say what uses an object, or why that is unknown, or else what an `unused` rule would do with it."""
-        usage = self._surroundings.search().usage_of(obj)
+        usage = self._search.usage_of(obj)
         category = f"unused-{obj['kind'].lower()}"
         # A finder judges claims, by what mounts them.
         is_a_claim = is_a(CLAIM, obj)
@@ -163,13 +176,14 @@ class RuleJudge:
                 suspicion = Suspicion(obj, category, "no object that could be searched names it", usage.doubts)
             return Judged(obj, UNUSED, str(usage), suspicion, usage=usage)
 
-        decision = scope.decide(self._decider, self._inventory.cluster, obj)
-        if not decision:
-            return None
+        # Whatever an object owns names it, so only a claim can take anything along: its volume.
+        verdict = Verdict(delete=True, rule=UNUSED, reason=str(usage))
+        decider = self._decider if is_a_claim else self._decider_without_surveys
+        decision = decider.decide(EXPIRE, self._inventory.cluster, obj, verdict)
         planned = planned_result(decision)
         suspicion = None
         if planned.outcome is Outcome.WOULD_DELETE:
-            against = _data_taken_along(decision.dependents)
+            against = []
             if not is_a(CONFIG_MAP, obj):
                 against.append(_NOT_SEEN)
             elif not self._has_workloads(obj["metadata"]["namespace"]):
