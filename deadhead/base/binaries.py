@@ -9,6 +9,7 @@ import fcntl
 import os
 import shutil
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -66,7 +67,9 @@ def fetch_binary(name: str, group_name: str = "") -> Path:
         fcntl.flock(lock_file, fcntl.LOCK_EX)
         if not (completion_mark.exists() and program.exists()):
             print(f"Fetching {group.name} from conda-forge into {prefix} (once)", file=sys.stderr)
-            asyncio.run(_install(name, group.packages, prefix))
+            # The caller's thread may have a running event loop, as that of a browser test has.
+            with ThreadPoolExecutor(1) as thread:
+                thread.submit(asyncio.run, _install(name, group.packages, prefix)).result()
             completion_mark.touch()
     return program
 
