@@ -2,6 +2,7 @@
 
 import gc
 import shlex
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,6 +22,8 @@ from producers.cli.fleet import load_snapshot, note_absent_clusters, progress
 
 CONCURRENT_SCANS = 4
 """The most clusters that are scanned at once. A scan holds its cluster's objects in memory."""
+SWITCH_INTERVAL = 0.0005
+"""The seconds for which the search may keep a thread from reading its socket. The default is ten times that."""
 
 
 class _Arguments(Strict):
@@ -98,7 +101,7 @@ def _parse_prices(text: str) -> Prices:
 
 def _scan_single_cluster(cluster: Cluster, policy: Policy, namespace: str | None) -> Scan:
     """Scan the only chosen cluster. Progress is counted in kinds, and a mistake of the user's ends the command."""
-    with progress("Scanning", "kinds") as show_progress, _without_garbage_collection():
+    with progress("Scanning", "kinds") as show_progress, _interpreter_tuned_for_a_scan():
         try:
             cluster_scan = scan(cluster, policy, namespace, show_progress)
         except InvalidInput:
@@ -113,14 +116,17 @@ def _scan_single_cluster(cluster: Cluster, policy: Policy, namespace: str | None
 
 
 @contextmanager
-def _without_garbage_collection() -> Iterator[None]:
-    """Spare the collector its passes over a recording, which is needed until shortly before the command ends."""
+def _interpreter_tuned_for_a_scan() -> Iterator[None]:
+    """Spare the collector its passes over the recording, and give the threads that read lists quicker turns."""
+    usual_interval = sys.getswitchinterval()
+    sys.setswitchinterval(SWITCH_INTERVAL)
     gc.disable()
     try:
         yield
     finally:
         gc.freeze()
         gc.enable()
+        sys.setswitchinterval(usual_interval)
 
 
 def _scan_clusters(clusters: list[Cluster], policy: Policy, namespace: str | None) -> list[Scan]:

@@ -22,7 +22,7 @@ from deadhead.features.expiry.scan.marks import MarkReaders
 from deadhead.features.expiry.surroundings import Surroundings, Unanswered
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube.cluster import Cluster
-from deadhead.kube.objects import CLAIM, CONFIG_MAP, Obj, is_a
+from deadhead.kube.objects import CLAIM, CONFIG_MAP, SECRET, Obj, is_a
 from deadhead.safety.decider import Decider
 from deadhead.safety.decision import Decision
 from deadhead.safety.evidence import Evidence
@@ -125,6 +125,9 @@ class RuleJudge:
 
     def _judge_scope(self, scope: Scope) -> Iterator[Judged]:
         can_be_unused = scope.resource.kind in _KINDS_THAT_CAN_BE_UNUSED
+        # Of all but a Secret, whose type matters, the unused check reads only the metadata.
+        if can_be_unused and scope.resource.kind != SECRET.kind:
+            scope = replace(scope, metadata_only=True)
         for obj in scope.list_objects(self._inventory.cluster):
             try:
                 judged = self._by_its_use(obj) if can_be_unused else self._by_built_in_rules(scope, obj)
