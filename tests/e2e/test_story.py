@@ -103,7 +103,7 @@ def test_a_preview_is_warned_postponed_warned_again_approved_deleted_reported_an
         assert not admin.get(web)
 
         # The report counts one deletion for the owner and nothing else, and the audit log has the whole story.
-        assert re.search(r"^shop +1 +0 +0 +0 +0", examples.run("deadhead report"), re.MULTILINE)
+        assert re.search(r"^OWNER +DELETED\nshop +1$", examples.run("deadhead report"), re.MULTILINE)
         records = system.cli("audit", "--name", "web", "-o", "json").json["records"]
         # A worker writes the rejection on the object in its own time, so that write has no fixed place.
         verbs = [record["verb"] for record in records if record["verb"] != "annotate"]
