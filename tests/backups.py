@@ -12,8 +12,8 @@ def store_clear_backup(ledger, uid, manifest, **fields):
     ledger.store.redis.set(keys.BACKUP.of(uid), orjson.dumps(backup | fields), ex=HOUR)
 
 
-def redis_mentions(ledger, text):
-    """Tell whether any value in Redis has the text."""
+def all_in_redis(ledger):
+    """Return every key in Redis with its value."""
     redis = ledger.store.redis
     read_by_type = {
         "string": redis.get,
@@ -24,7 +24,12 @@ def redis_mentions(ledger, text):
         "zset": lambda key: redis.zrange(key, 0, -1),
         "none": lambda _key: "",  # The key has just gone.
     }
-    return any(text in str(read_by_type[redis.type(key)](key)) for key in redis.scan_iter())
+    return {key: read_by_type[redis.type(key)](key) for key in redis.scan_iter()}
+
+
+def redis_mentions(ledger, text):
+    """Tell whether any value in Redis has the text."""
+    return any(text in str(value) for value in all_in_redis(ledger).values())
 
 
 def saved_object(ledger, uid):

@@ -46,6 +46,7 @@ from producers.api.service import Service
 from producers.api.tokens import Tokens
 from producers.console.sessions import sign
 from tests.api import TOKEN_SUFFIX, in_a_thread
+from tests.backups import all_in_redis
 from tests.harness import System
 from tests.oidc.provider import API_RESOURCE, CLIENT_SECRET, RealProvider, new_key
 
@@ -159,23 +160,11 @@ def site(plane, tmp_path_factory):
 
         yield site
 
-        written = api.output() + all_in_redis(system.ledger.store.redis)
+        written = api.output() + str(all_in_redis(system.ledger))
         assert "on-call@example.com" in written
         assert [secret for secret in site.secrets if len(secret) > 15 and secret in written] == []
         assert "eyJ" not in api.output()
         assert "Traceback" not in api.output()
-
-
-def all_in_redis(redis):
-    readers = {
-        "string": redis.get,
-        "hash": redis.hgetall,
-        "set": redis.smembers,
-        "stream": redis.xrange,
-        "list": lambda key: redis.lrange(key, 0, -1),
-        "zset": lambda key: redis.zrange(key, 0, -1),
-    }
-    return str([(key, readers.get(redis.type(key), str)(key)) for key in redis.scan_iter()])
 
 
 @pytest.fixture(scope="module")
