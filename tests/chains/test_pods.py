@@ -144,6 +144,29 @@ def test_a_deletion_that_the_server_left_half_done_is_finished(system, admin, na
 
 
 @pytest.mark.parametrize("named_by", [(), ("name",), ("name", "uid")])
+def test_a_pod_that_is_found_half_deleted_goes_long_before_it_would_be_stuck(system, admin, namespace, proxy, named_by):
+    """The real server cannot be stopped between its two writes, so the proxy adds the marks of the first."""
+    pod = admin.pod(namespace, "web", EVICTED)
+    deletion_marks = {"deletionTimestamp": format_time(time.time() - 10), "deletionGracePeriodSeconds": 0}
+    half_deleted_pod = pod | {"metadata": pod["metadata"] | deletion_marks}
+
+    def show_the_marks(request):
+        if request.method != "GET" or f"{namespace}/pods" not in request.path or not admin.get(pod):
+            return None
+        pod_list = {"apiVersion": "v1", "kind": "PodList", "metadata": {}, "items": [half_deleted_pod]}
+        return Reply(200, half_deleted_pod if "/pods/web" in request.path else pod_list)
+
+    proxy.intercept = show_the_marks
+    system.policy(pods={"stuckAfter": "1h"}, via=proxy)
+    system.worker()
+
+    status = system.do("pods.collect", namespace=namespace, **{key: pod["metadata"][key] for key in named_by})
+
+    assert outcomes(status) == {"web": "deleted"}
+    assert not admin.get(pod)
+
+
+@pytest.mark.parametrize("named_by", [(), ("name",), ("name", "uid")])
 def test_a_pod_whose_deletion_lost_its_answer_counts_as_deleted(system, admin, namespace, proxy, named_by):
     pod = admin.pod(namespace, "web", EVICTED)
 

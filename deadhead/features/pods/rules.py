@@ -5,7 +5,7 @@ They follow Gardener's. Unlike there, a pod must have finished, unless it is stu
 
 from deadhead.base.text import shorten
 from deadhead.base.times import format_duration, format_time, parse_time
-from deadhead.kube.objects import POD, Obj, condition, controller, dig
+from deadhead.kube.objects import POD, Obj, condition, controller, dig, is_removed_at_once
 from deadhead.safety.scope import Scope
 from deadhead.schema.policy import Policy
 from deadhead.schema.policy.pods import Pods
@@ -14,6 +14,11 @@ from deadhead.schema.results import Verdict
 _FINISHED_PHASES = ("Succeeded", "Failed")
 _STALE_REASONS = ("Evicted", "NodeAffinity", "NodeLost", "Preempting")
 """A finished pod whose `status.reason` contains one of these was ended by the cluster, and not by its own work."""
+_HALF_DELETED_AFTER = 3
+"""A pod that the server removes at once, and that is still there after this many seconds, was left half deleted.
+
+Such a deletion takes the API server two writes, and the server may die between them. Nothing else finishes the work.
+"""
 
 
 def scope(policy: Policy) -> Scope:
@@ -34,6 +39,8 @@ def judge_pod(pod: Obj, stuck_after: float, now: float) -> Verdict | None:
     # The API server sets this timestamp to the end of the grace period, and not to the time of the deletion.
     grace_ends = parse_time(pod["metadata"].get("deletionTimestamp"))
     if grace_ends is not None:
+        if is_removed_at_once(pod):
+            stuck_after = min(stuck_after, _HALF_DELETED_AFTER)
         return _judge_terminating(grace_ends, stuck_after, now)
 
     # A pod that has not finished may still be running, even with a reason such as NodeLost.

@@ -15,6 +15,8 @@ class _ChangeKey(NamedTuple):
     rule: str
     due: float | None
     """When the pod will be stuck, or None for a pod that should go now."""
+    is_being_removed: bool
+    """The server is removing the pod. That needs no event, and the pod is remembered only in case the server fails."""
 
 
 def watches(view: ClusterView) -> list[Watch]:
@@ -22,12 +24,10 @@ def watches(view: ClusterView) -> list[Watch]:
     pod_scope = scope(view.policy)
 
     def change_key(pod: Obj) -> _ChangeKey | None:
-        if is_removed_at_once(pod):  # The server is removing it, so there is nothing left to do.
-            return None
         # This verdict only decides whether to send an event. A worker reads the pod and judges it again.
         verdict = pod_scope.judge(pod, time.time())
         if verdict and (verdict.delete or verdict.due):
-            return _ChangeKey(verdict.rule, verdict.due)
+            return _ChangeKey(verdict.rule, verdict.due, is_removed_at_once(pod))
         return None
 
     def event_for(pod: Obj) -> Event:
@@ -42,6 +42,7 @@ def watches(view: ClusterView) -> list[Watch]:
         sweep=pod_scope.sweep_event(view.cluster),
         change_key=change_key,
         event_for=event_for,
+        needs_event=lambda _old_key, new_key: not new_key.is_being_removed,
         # A pod that has gone needs no job.
         sends_event_on_deletion=False,
         # The sweep lists all pods, and a second list by the watcher would double that cost.

@@ -80,3 +80,19 @@ def test_a_terminating_pod_is_due_at_the_time_when_it_will_be_stuck(grace_ended_
 
     assert not verdict.delete
     assert verdict.due == NOW - grace_ended_ago + STUCK_AFTER
+
+
+@pytest.mark.parametrize(
+    ("metadata", "grace_ended_ago", "is_deleted"),
+    [
+        ({"deletionGracePeriodSeconds": 0}, 4, True),
+        ({"deletionGracePeriodSeconds": 0}, 1, False),
+        ({"deletionGracePeriodSeconds": 30}, 4, False),
+        ({"deletionGracePeriodSeconds": 0, "finalizers": ["example.com/hold"]}, 4, False),
+    ],
+)
+def test_only_a_pod_that_the_server_left_half_deleted_is_stuck_within_seconds(metadata, grace_ended_ago, is_deleted):
+    pod = make_pod(grace_ended_ago=grace_ended_ago)
+    pod["metadata"] |= metadata
+
+    assert judge_pod(pod, STUCK_AFTER, NOW).delete is is_deleted
