@@ -10,6 +10,7 @@
 | Cluster checks   | Checks the clusters whose health nobody has reported lately                   |
 | Routes           | Starts jobs that send waiting notices                                         |
 | Archive          | Copies new audit records and backups to the archive                           |
+| Cores            | Keeps the threads on one core while the worker is busy                        |
 
 Every worker runs them, and Redis keeps two workers from doing the same thing twice. A command's temporary worker
 leaves intake, looks and cluster checks to the regular workers.
@@ -30,6 +31,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Protocol
 
+from deadhead.base.cores import CoreKeeper
 from deadhead.base.encryption import keyring
 from deadhead.base.errors import DeadheadError, NewerFormat, OlderFormat
 from deadhead.base.logs import log
@@ -66,6 +68,8 @@ ARCHIVE_INTERVAL = 10
 """The seconds between two copies to the archive."""
 LONGEST_PURGE_INTERVAL = HOUR
 """The archive is searched for expired files this often, or more often if a retention is shorter."""
+CORE_INTERVAL = 0.1
+"""The seconds between two choices of a core for a busy worker."""
 NEARLY_IDLE = 1 / 8
 """The share of its slots up to which a worker starts a lone event's job without asking the scheduler."""
 PAUSE_AFTER_ERROR = 0.5
@@ -103,6 +107,7 @@ class Dispatcher:
         self.leasing = threading.RLock()
         """Is held while jobs are leased. Several threads do that, and each would count the same slots as free."""
         self._copier = Copier(runtime.ledger)
+        self._cores = CoreKeeper()
         self._last_purge = -math.inf
         self._stopping = threading.Event()
         self._pace = Pace(self._stopping)
@@ -125,7 +130,7 @@ class Dispatcher:
         loops: list[Callable[[], None]] = [self._heartbeat_round, self.dispatch_due_jobs]
         if self._is_regular_worker:
             loops += [self.take_in_events, self.start_due_looks, self.check_clusters]
-        loops += [self.reconcile_fleet, self.start_deliveries, self.copy_to_archive]
+        loops += [self.reconcile_fleet, self.start_deliveries, self.copy_to_archive, self._adjust_cores]
         for loop in loops:
             threading.Thread(target=self._repeat, args=[loop], name=loop.__name__, daemon=True).start()
 
@@ -250,6 +255,10 @@ class Dispatcher:
                 self._purge_archive_if_due()
         finally:
             self._stopping.wait(pause)
+
+    def _adjust_cores(self) -> None:
+        self._cores.adjust()
+        self._pace.wait(CORE_INTERVAL, IDLE_PAUSE)
 
     def _lease_and_send(self) -> float:
         """Do one round of the scheduler, and return the seconds for which there is no point in another."""
