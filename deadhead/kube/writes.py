@@ -9,7 +9,7 @@ from deadhead.base.errors import Gone, Transient
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.helm.reading import records_of
 from deadhead.kube.helm.releases import DRIVERS, helm_is_at_work, holds_releases, labels_for, release_from
-from deadhead.kube.objects import Obj, Resource, describe
+from deadhead.kube.objects import EVENT, Obj, Resource, describe
 from deadhead.kube.patches import APPLY, apply_body, apply_query
 from deadhead.kube.queries import with_type
 from deadhead.kube.transport import METADATA
@@ -66,6 +66,12 @@ def create(cluster: Cluster, resource: Resource, manifest: Obj, manager: str = M
     """Create an object, and raise Conflict if one of its name exists."""
     path = resource.path(manifest["metadata"].get("namespace"))
     return cluster._transport.request("POST", path, {"fieldManager": manager}, manifest)
+
+
+def post_event(cluster: Cluster, event: Obj) -> None:
+    """Create a Kubernetes Event, and raise Conflict if it exists. The server need not send all of it back."""
+    path = EVENT.path(event["metadata"].get("namespace"))
+    cluster._transport.request("POST", path, {"fieldManager": MANAGER}, event, accept=METADATA)
 
 
 def _annotate_release(cluster: Cluster, release: Obj, annotations: dict[str, str | None]) -> Obj:

@@ -77,12 +77,12 @@ def uids_of(job: Job) -> set[str]:
 def label_of(job: Job) -> str:
     """Make the label that Flower shows for a job: its target, or the first objects of its batch."""
     may_have_a_batch = (job.kind is JobKind.SUBTASK or job.event.params) and not job.event.name
-    batch = batch_objects(job) if may_have_a_batch else []
+    batch = addresses_of(job) if may_have_a_batch else []
     if not batch:
         return job.target
 
-    kinds = "+".join(dict.fromkeys(about.kind for about in batch))
-    paths = ["/".join(filter(None, (about.namespace, about.name))) for about in batch[:OBJECTS_IN_A_LABEL]]
+    kinds = "+".join(dict.fromkeys(address.kind for address in batch))
+    paths = ["/".join(filter(None, (address.namespace, address.name))) for address in batch[:OBJECTS_IN_A_LABEL]]
     label = printable(shorten(f"{job.cluster}/{kinds}/{', '.join(paths)}", 200))
     if len(batch) > OBJECTS_IN_A_LABEL:
         label += f" and {len(batch) - OBJECTS_IN_A_LABEL} more"

@@ -31,7 +31,7 @@ from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube import writes
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.helm.releases import holds_releases
-from deadhead.kube.objects import EVENT, Obj, Resource
+from deadhead.kube.objects import Obj, Resource
 from deadhead.ledger import Ledger
 from deadhead.ledger.audit import DELETION_VERBS, AuditRecord
 from deadhead.ledger.limits import Admission, Charge
@@ -241,7 +241,7 @@ class Guard(Checks):
     def post_event(self, cluster: Cluster, event: Obj, verdict: Verdict) -> None:
         """Create a Kubernetes Event about a write that has its own audit record, unless an earlier attempt has."""
         with suppress(Conflict):
-            self.call(cluster, event, POST_EVENT, verdict, partial(writes.create, cluster, EVENT, event))
+            self.call(cluster, event, POST_EVENT, verdict, partial(writes.post_event, cluster, event))
 
     def patch_metadata(self, cluster: Cluster, resource: Resource, obj: Obj, metadata: Obj, verdict: Verdict) -> None:
         """Set fields of the metadata of the object with that UID, whatever else has changed, and without reading it."""
