@@ -18,7 +18,7 @@ import time
 from contextlib import suppress
 
 BUSY = 0.2
-"""The share of a core from which a process counts as busy. Below it, a thread is better off on any core that is free."""
+"""The share of a core from which a process counts as busy. Below it, a thread is better off on any free core."""
 
 
 class CoreKeeper:

@@ -144,11 +144,15 @@ class Ledger:
         postponements = self.postponements if pending else None
         return StoredRecords(self.objects, postponements, self.comebacks, self.outbox, self.jobs)
 
-    def beat(self, process: Heartbeat) -> None:
-        """Report a process as alive, and check the data's format and continuity. Each service keeps doing so."""
+    def beat(self, process: Heartbeat) -> list[str]:
+        """Report a process as alive, and check the data's format and continuity. Each service keeps doing so.
+
+        Return the heartbeats of all processes, which the methods of `Processes` take as `stored`.
+        """
         self.store.check_format()
-        self.processes.report_in(process)
+        heartbeats = self.processes.report_in(process)
         self.continuity.check()
+        return heartbeats
 
     def wake_outdated(self, policy: Policy) -> None:
         """Wake the sleeping and held jobs that might be decided otherwise under a new policy."""

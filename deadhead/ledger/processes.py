@@ -57,13 +57,15 @@ class Processes:
         self._store = store
         self._redis = store.redis
 
-    def report_in(self, process: Heartbeat) -> None:
-        """Store a process's heartbeat, with the present time."""
+    def report_in(self, process: Heartbeat) -> list[str]:
+        """Store a process's heartbeat, with the present time. Return all heartbeats, as `stored` does."""
         stamped = process.model_copy(update={"seen": self._store.now(), "skew": self._store.skew()})
         pipe = self._redis.pipeline()
         pipe.hset(keys.PROCESSES, process.name, stamped.model_dump_json())
         pipe.expire(keys.PROCESSES, DAY)
-        pipe.execute()
+        pipe.hvals(keys.PROCESSES)
+        *_, stored = pipe.execute()
+        return list(stored)
 
     def sign_off(self, name: str) -> None:
         """Remove a process that is stopping, so that the others need not wait for it to fall silent."""

@@ -53,9 +53,11 @@ from producers.watcher.status import ClusterStatus, WatchStatus
 
 ROUND_INTERVAL = 0.25
 """The seconds between two rounds of the main loop."""
+QUIET_FOR = 1.25
+"""While nothing changes, the main loop waits this many seconds more. Anything for the publisher ends that wait."""
 HEARTBEAT_INTERVAL = 1
 """The seconds between two heartbeats, and between two status reports, while watches are starting."""
-SETTLED_HEARTBEAT_INTERVAL = 2.5
+SETTLED_HEARTBEAT_INTERVAL = 3
 """The seconds between two heartbeats once every watch has started."""
 STATUS_INTERVAL = 5
 """The seconds between two status reports once every watch has started."""
@@ -194,8 +196,15 @@ class Watcher:
                     last_error = str(error)
                     log.error(last_error)
             await self._reconcile_share()
-            await asyncio.sleep(ROUND_INTERVAL)
+            await self._wait_for_the_next_round(is_settled=self._has_logged_sync and not last_error)
         await asyncio.gather(*(watcher.close() for watcher in self._cluster_watchers.values()))
+
+    async def _wait_for_the_next_round(self, is_settled: bool) -> None:
+        # A source of clusters may change at any time, and nothing tells this loop of it.
+        if is_settled and not self.snapshot.policy.discover:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self.publisher.needs_flush.wait(), QUIET_FOR)
+        await asyncio.sleep(ROUND_INTERVAL)
 
     async def _do_chores(self) -> None:
         """Do the parts of one round that need Redis."""
@@ -275,8 +284,8 @@ class Watcher:
         """Send a heartbeat, note which watchers are alive, and read the ledger's state. This blocks on Redis."""
         ledger = self.ledger
         mode = self.fleet.current.policy.mode
-        ledger.beat(Heartbeat(role="watcher", mode=mode, problem=self.policy.problem, **vars(self._as_peer())))
-        heartbeats = ledger.processes.stored()
+        own_heartbeat = Heartbeat(role="watcher", mode=mode, problem=self.policy.problem, **vars(self._as_peer()))
+        heartbeats = ledger.beat(own_heartbeat)
         self._peers = frozenset(
             Peer(heartbeat.name, heartbeat.policy, heartbeat.only, heartbeat.sources, heartbeat.selector)
             for heartbeat in ledger.processes.alive("watcher", heartbeats)

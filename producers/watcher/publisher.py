@@ -78,6 +78,8 @@ class Publisher:
         self._ledger = ledger
         self._records = WatchedRecords(ledger.objects)
         self._threads = ThreadPoolExecutor(4)
+        self.needs_flush = asyncio.Event()
+        """Is set while the next `flush` may have something to do."""
 
         self._is_named = is_named
         self._identities: dict[str, _Identity] = {}
@@ -101,6 +103,7 @@ class Publisher:
 
     async def send(self, event: Event, bundle: Bundle | None = None) -> None:
         """Append the event to the stream or, in a storm, gather it for `bundle`. Raise Transient if neither can be."""
+        self.needs_flush.set()
         max_backlog = MAX_BACKLOG if bundle else 2 * MAX_BACKLOG
         if self._backlog > max_backlog:
             raise Transient(f"over {MAX_BACKLOG:,} events are waiting in Redis: is a worker running?")
@@ -144,27 +147,33 @@ class Publisher:
     def note_use(self, cluster: str, use: Use) -> None:
         """Have the next flush restart the clocks of an object that has been seen in use."""
         self._uses.add((cluster, use))
+        self.needs_flush.set()
 
     def note_leaving(self, sweep: Event, uid: str) -> None:
         """Have the next flush end the plans of the sweep's action for an object that is being deleted."""
         leaving = self._leaving.setdefault((sweep.action, sweep.cluster), _Leaving(sweep, []))
         leaving.uids.append(uid)
+        self.needs_flush.set()
 
     def note_gone(self, uid: str) -> None:
         """Have the next flush end the record of an object that has gone."""
         self._gone_uids.append(uid)
+        self.needs_flush.set()
 
     async def flush(self) -> None:
         """Write the noted changes to object records, and send the bundles that are full or have waited long enough.
 
         Reflectors go on adding while a call is awaited. So each call takes a copy, and only that is removed afterwards.
         """
+        self.needs_flush.clear()
         await self._flush_record_changes()
         # Only this watcher's own events need holding back, so an empty stream is not asked about until it sends more.
         if self._backlog or self._has_appended or self._redis_error:
             self._has_appended = False
             self._backlog = await self._call_redis(self._ledger.stream.backlog)
         await self._flush_bundles()
+        if self._backlog or self._gathered:
+            self.needs_flush.set()
 
     async def _flush_record_changes(self) -> None:
         while gone_uids := self._gone_uids[:GONE_AT_ONCE]:

@@ -124,6 +124,8 @@ def broker_settings(redis_url: str) -> dict[str, Any]:
         "socket_timeout": 10,
         "socket_connect_timeout": 5,
         "visibility_timeout": 60,
+        # One wait for a message lasts this many seconds. A message ends it at once, but a shutdown waits for its end.
+        "polling_interval": 2,
         # By default all apps on one Redis share these keys, and our visibility time-out would repeat their tasks.
         "unacked_key": str(keys.UNACKED),
         "unacked_index_key": str(keys.UNACKED_INDEX),

@@ -57,7 +57,7 @@ from workers.engine.upkeep import Upkeep
 
 HEARTBEAT_INTERVAL = 1
 """The seconds between two heartbeats of a busy worker."""
-IDLE_HEARTBEAT_INTERVAL = 2.5
+IDLE_HEARTBEAT_INTERVAL = 3
 IDLE_PAUSE = 5
 """The most seconds for which any other loop of an idle worker waits. New work ends the wait."""
 CLUSTER_REPORT_INTERVAL = 5
@@ -160,7 +160,7 @@ class Dispatcher:
                 ledger.controls.wake([State.HELD])  # Deletions may have been held for want of a key.
             ledger.policies.publish(policy)
             self._upkeep.note_round(policy)
-        ledger.beat(heartbeat)
+        heartbeats = ledger.beat(heartbeat)
         ledger.audit.send_unsent_results()
 
         for pause in ledger.pauses.lift_expired() if ledger.continuity.known.pauses else ():
@@ -168,7 +168,7 @@ class Dispatcher:
             ledger.controls.release()
 
         # Compare that policy with the other workers'.
-        mismatch = heartbeat.problem or ledger.processes.policy_mismatch(policy.digest)
+        mismatch = heartbeat.problem or ledger.processes.policy_mismatch(policy.digest, heartbeats)
         if mismatch != self.policy_mismatch:
             log.warning(
                 f"{mismatch}; work waits" if mismatch else "all workers have the same policy again",

@@ -24,6 +24,8 @@ from workers.guard.permits import GOOD_FOR
 
 CHECK_INTERVAL = STALLED_AFTER / 9
 """The seconds between two looks for signs of progress."""
+IN_DOUBT_AFTER = STALLED_AFTER / 3
+"""After this many seconds without one of the signs, the worker finds out whether Redis is the cause."""
 
 
 class WorkerHealth:
@@ -57,17 +59,12 @@ class WorkerHealth:
 
     def liveness(self) -> list[str]:
         """Return the reasons for which the worker should be restarted. A healthy worker has none."""
-        last_progress_by_problem = {
-            "Celery's event loop has made no progress": self._loop_turned_at,
-            "Celery has left waiting tasks on the queue, with slots free,": self._kept_up_at,
-            "the dispatcher has not finished a round": self._dispatcher.last_dispatch_at,
-        }
         cutoff = time.monotonic() - STALLED_AFTER
         if self._is_stopping or self._excused_at > cutoff:
             return []
         return [
             f"{problem} for {STALLED_AFTER} s"
-            for problem, last_progress in last_progress_by_problem.items()
+            for problem, last_progress in self._last_progress_by_problem().items()
             if last_progress < cutoff
         ]
 
@@ -86,6 +83,13 @@ class WorkerHealth:
             return ["workers with another policy may still use the permits that they took ahead"]
         return []
 
+    def _last_progress_by_problem(self) -> dict[str, float]:
+        return {
+            "Celery's event loop has made no progress": self._loop_turned_at,
+            "Celery has left waiting tasks on the queue, with slots free,": self._kept_up_at,
+            "the dispatcher has not finished a round": self._dispatcher.last_dispatch_at,
+        }
+
     def _start(self, **_: Any) -> None:
         self._excused_at = time.monotonic()
 
@@ -94,11 +98,12 @@ class WorkerHealth:
         while not self._is_stopping:
             time.sleep(CHECK_INTERVAL)
             try:
-                self._ledger.store.check_format()
-                self._ledger.store.check_usable(Use.CELERY)
                 all_slots_are_busy = compat.reserved_task_count() >= self._heartbeat.slots
                 if all_slots_are_busy or not self._ledger.scheduler.undelivered(self._queue):
                     self._note_keeping_up()
+                if min(self._last_progress_by_problem().values()) < time.monotonic() - IN_DOUBT_AFTER:
+                    self._ledger.store.check_format()
+                    self._ledger.store.check_usable(Use.CELERY)
             except DeadheadError:
                 self._excused_at = time.monotonic()
             except Exception:
