@@ -45,7 +45,7 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# The chart's data and the kustomize folder, after a change to the policy's schema, a feature's permissions or the chart.
+# The chart's data, the kustomize folder and the manual's reference, after a change to what they are made from.
 generate: install
 	$(BIN)/python -m compose.generator
 

@@ -51,6 +51,7 @@ _LONG_FILES = (
     "e2e/test_redis_faults.py",
     "e2e/compose/test_installed_chart.py",
     "e2e/console/test_forms.py",
+    "e2e/guides/test_guides.py",
     "e2e/test_chaos.py",
     "e2e/test_upgrade.py",
     "e2e/test_scale.py",

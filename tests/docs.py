@@ -19,3 +19,13 @@ def commands_under(heading, page="deploying.md", source=CHECKOUT):
     script = "".join(blocks_under(heading, "sh", page, source))
     assert script, f"{page} has no commands under {heading}"
     return script
+
+
+def installation_step(number):
+    """Return the commands of one numbered step of the guide to installing."""
+    page = "guides/install.md"
+    [heading] = re.findall(rf"^## ({number}\. .*)", (CHECKOUT / "docs" / page).read_text(), re.MULTILINE)
+    return commands_under(heading, page)
+
+
+BUILD_THE_IMAGE, MAKE_THE_SECRETS, INSTALL_THE_CHART, CHECK_THE_CHART, UPGRADE_THE_CHART = map(installation_step, range(1, 6))

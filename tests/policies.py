@@ -10,7 +10,7 @@ from deadhead.schema.policy import Policy, load_policy
 from deadhead.schema.policy.rules import built_in_rules
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def policies():
@@ -19,7 +19,7 @@ def policies():
         for number, block in enumerate(re.findall(r"^```yaml\n(.*?)^```", page.read_text(), re.M | re.S)):
             is_a_policy = yaml.safe_load(block).keys() & Policy.model_fields.keys()
             if is_a_policy:
-                yield pytest.param(block, id=f"{page.name}-{number}")
+                yield pytest.param(block, id=f"{page.relative_to(ROOT)}-{number}")
     for shipped in sorted((ROOT / "compose").rglob("deadhead.yaml")):
         yield pytest.param(shipped.read_text(), id=str(shipped.relative_to(ROOT)))
 

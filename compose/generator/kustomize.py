@@ -57,7 +57,7 @@ For prometheus-adapter, that is this entry of `externalRules`:
     resources: {namespaced: false}
 """,
     "kustomization.yaml": """\
-Needs the Secret `deadhead` (see docs/deploying.md). Then: kubectl apply -k compose/kubernetes
+Needs the Secret `deadhead` (see docs/guides/install.md). Then: kubectl apply -k compose/kubernetes
 Name your image under `images`, and add one file of rbac/ to `resources` for each section of the policy.
 The ConfigMap's name carries a digest, so a changed policy restarts every process that reads it.
 For `owners.rulesFolder: teams`, list each team's file, such as teams/shop.yaml, under the `files` of deadhead-teams.

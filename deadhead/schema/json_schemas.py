@@ -1,10 +1,12 @@
 """The JSON Schemas of the event and the policy, made from the models that check them."""
 
+from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema
 
+from deadhead.base.documents import read_file
 from deadhead.base.times import format_duration
 from deadhead.schema.actions import ACTIONS, Action
 from deadhead.schema.events import Event
@@ -12,6 +14,7 @@ from deadhead.schema.policy import Policy
 
 Schema = dict[str, Any]
 
+EXAMPLES = Path(__file__).parent / "policy" / "examples.yaml"
 _DIALECT = {"$schema": GenerateJsonSchema.schema_dialect}
 
 
@@ -41,7 +44,34 @@ class _WithoutNull(_AsWritten):
 
 
 def policy_schema() -> Schema:
-    return _DIALECT | _schema_of(Policy, _WithoutNull)
+    """Build the schema of the policy file, in which each key has its description and an example."""
+    schema = _schema_of(Policy, _WithoutNull)
+    _add_examples(schema, [example_policy()])
+    return _DIALECT | schema
+
+
+def example_policy() -> dict[str, Any]:
+    """Read the policy that has every key."""
+    [document] = read_file(EXAMPLES)
+    return dict(document.value)
+
+
+def _add_examples(schema: Schema, values: list[Any]) -> None:
+    """Give each key below `schema` an example, which is the first value that it has in any of `values`."""
+    mappings = [value for value in values if isinstance(value, dict)]
+    for key, key_schema in schema.get("properties", {}).items():
+        examples = [mapping[key] for mapping in mappings if key in mapping]
+        if examples:
+            key_schema["examples"] = examples[:1]
+        _add_examples(key_schema, examples)
+
+    if "items" in schema:
+        _add_examples(schema["items"], [item for value in values if isinstance(value, list) for item in value])
+    for entry_schema in (schema.get("additionalProperties"), *schema.get("patternProperties", {}).values()):
+        if isinstance(entry_schema, dict):
+            _add_examples(entry_schema, [entry for mapping in mappings for entry in mapping.values()])
+    for alternative in schema.get("oneOf", ()):
+        _add_examples(alternative, values)
 
 
 def event_schema() -> Schema:

@@ -8,8 +8,8 @@ Start reading in `commands/`, which declares each command with its flags and its
   if none is named.
 - `session.py` sends events and waits for their results, with a temporary worker if no other is running.
 - `output.py` prints tables, JSON and notes, and `views/` lays out each sort of answer.
-- `applications.py`, `scanning.py`, `snow_reading.py`, `snow_writing.py` and `tanka.py` are the bodies of the longer
-  commands.
+- `applications.py`, `scanning.py`, `snow_reading.py`, `snow_writing.py`, `starting_policy.py` and `tanka.py` are the
+  bodies of the longer commands.
 
 Imports are lazy on purpose. Every run, even `deadhead --help`, imports `app.py` and all of `commands/`. Pydantic,
 Redis, Rich and the Kubernetes client take far longer to import than the help takes to print. So those modules import

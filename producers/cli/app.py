@@ -16,7 +16,7 @@ from deadhead.base.errors import InvalidInput
 from deadhead.base.times import parse_duration, parse_time
 
 HELP_SECTIONS = {
-    "Look first, with no writes": ("scan", "plan", "policy", "clusters", "doctor", "demo"),
+    "Look first, and change no cluster": ("scan", "init", "plan", "policy", "clusters", "doctor", "demo"),
     "Run it": ("run", "up", "watch", "api", "console"),
     "See what went, and what will": ("objects", "report", "explain", "audit", "jobs"),
     "Hold it, or take something back": (

@@ -29,7 +29,7 @@ def docs_text(request, tmp_path):
         folder = tmp_path / "release"
         if not check_out(folder, request.param, ["README.md", "docs"]):
             pytest.skip("unavoidable: the release's commit is not here")
-    pages = [folder / "README.md", *sorted((folder / "docs").glob("*.md"))]
+    pages = [folder / "README.md", *sorted((folder / "docs").rglob("*.md"))]
     return "\n".join(page.read_text() for page in pages)
 
 

@@ -1,4 +1,4 @@
-"""Every way to enqueue an event works as docs/enqueueing.md says, with a real worker and cluster."""
+"""Every way to enqueue an event works as the docs say, with a real worker and cluster."""
 
 import datetime
 import json
@@ -22,14 +22,15 @@ from tests.commands import invoke
 from tests.harness import outcomes
 
 PAGE = Path(__file__).parents[2] / "docs" / "enqueueing.md"
+GUIDE = PAGE.parent / "guides" / "enqueue.md"
 
 
 def examples():
-    """Return the page's code blocks by heading, each as its language and its code."""
+    """Return the guide's and the page's code blocks by heading, each as its language and its code."""
     heading_or_block = re.compile(r"^#+ ([^\n]+)|^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
     found = {}
     heading = ""
-    for title, language, code in heading_or_block.findall(PAGE.read_text()):
+    for title, language, code in heading_or_block.findall(GUIDE.read_text() + PAGE.read_text()):
         heading = title or heading
         if code:
             found.setdefault(heading, []).append((language, code))

@@ -1,4 +1,4 @@
-"""The commands, policies and CI jobs of docs/previews.md work as written, with the real API, a real worker and helm."""
+"""The commands, policies and CI jobs of docs/guides/previews.md work as written, with a real API, worker and helm."""
 
 import os
 import re
@@ -15,7 +15,7 @@ from tests.api import client_at
 from tests.helm import CLUSTER_ROLE, cluster_role, config_map
 from tests.policies import ROOT
 
-PAGE = (ROOT / "docs/previews.md").read_text()
+PAGE = (ROOT / "docs/guides/previews.md").read_text()
 
 
 def block(heading, language):

@@ -111,7 +111,7 @@ def test_a_preview_is_warned_postponed_warned_again_approved_deleted_reported_an
         assert verbs_without_repeats == ["warn", "postpone", "reject", "approve", "delete"]
 
         # The preview comes back from its backup.
-        assert "done" in examples.run("deadhead restore")
+        assert "done" in system.cli("restore", "deployment/web", "-n", namespace).stdout
         assert admin.get(web)["spec"] == web["spec"]
 
     assert not examples.not_yet_run

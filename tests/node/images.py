@@ -1,7 +1,7 @@
 """Builds the node's images with buildah, and keeps each as an archive in the cache until what it is made of changes.
 
 The node reaches no registry, so Debian's Python stands in for `python:3.11-slim`, and conda-forge's Redis for
-`redis:8`. Deadhead's own image is built by the command in docs/deploying.md.
+`redis:8`. Deadhead's own image is built by the command in docs/guides/install.md.
 """
 
 import json
@@ -11,7 +11,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from tests.docs import CHECKOUT, commands_under
+from tests.docs import BUILD_THE_IMAGE, CHECKOUT, commands_under
 from tests.node import downloads
 from tests.node.downloads import CACHE, digest, making
 
@@ -85,7 +85,8 @@ def _from_recipe(name, recipe, context, *made_of):
 
 def _deadhead(source, registry, base):
     """Build the image of a source folder by the command in its own docs."""
-    command = commands_under("Deploying", source=source).replace("REGISTRY", registry)
+    documented = BUILD_THE_IMAGE if source == CHECKOUT else commands_under("Deploying", source=source)
+    command = documented.replace("REGISTRY", registry)
     [name] = [word for word in command.split() if word.startswith(registry)]
     archive = _ARCHIVES / f"{digest(command, base, *_contents(source))}.tar"
     if not archive.exists():

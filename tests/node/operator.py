@@ -11,7 +11,7 @@ import yaml
 
 from deadhead.base.processes import wait_for
 from deadhead.kube.objects import dig
-from tests.docs import CHECKOUT, commands_under
+from tests.docs import CHECKOUT, INSTALL_THE_CHART, MAKE_THE_SECRETS
 from tests.node import images
 
 PATIENCE = 300
@@ -59,12 +59,12 @@ class Operator:
 
     def install(self, values=None):
         """Make the namespace and the Secret by the docs' commands, and then install the chart."""
-        self.sh(commands_under("Kubernetes"))
+        self.sh(MAKE_THE_SECRETS)
         return self.install_chart(values)
 
     def install_chart(self, values=None):
         """Run the docs' `helm install` with these values besides, and return the pods once they are ready."""
-        install = commands_under("Helm").strip()
+        install = INSTALL_THE_CHART.strip()
         if values:
             install += f" --values={self._values_file(values)}"
         self.sh(install)

@@ -4,7 +4,7 @@ import json
 
 import yaml
 
-from tests.docs import blocks_under, commands_under
+from tests.docs import MAKE_THE_SECRETS, blocks_under
 from tests.node.operator import REPOSITORY
 
 USER = 20_002
@@ -24,7 +24,7 @@ def test_the_documented_plugin_logs_in_under_any_user_from_an_image_named_by_its
     plugin = {"apiVersion": "client.authentication.k8s.io/v1", "command": "cluster-login", "interactiveMode": "Never"}
     kubeconfig["users"][0]["user"] = {"exec": plugin}
     (operator.folder / "edge-1").write_text(json.dumps(kubeconfig))
-    operator.sh(commands_under("Kubernetes"))
+    operator.sh(MAKE_THE_SECRETS)
     operator.sh("kubectl create secret generic kubeconfigs -n deadhead --from-file=edge-1")
     token = operator.node.tokens["deadhead"]
     operator.sh(f"kubectl create secret generic identity -n deadhead --from-literal=token={token}")

@@ -1,11 +1,11 @@
-"""Installing and uninstalling by the commands in docs/deploying.md."""
+"""Installing and uninstalling by the commands in docs/guides/install.md and docs/deploying.md."""
 
 import os
 import shutil
 from pathlib import Path
 
 from deadhead.kube.objects import dig
-from tests.docs import CHECKOUT, blocks_under, commands_under
+from tests.docs import CHECK_THE_CHART, CHECKOUT, INSTALL_THE_CHART, MAKE_THE_SECRETS, blocks_under, commands_under
 from tests.node.operator import REPOSITORY, restarts
 
 ENFORCING = {"policy": {"mode": "enforce", "pods": {}}}
@@ -15,7 +15,7 @@ def test_the_documented_install_is_a_healthy_dry_run_that_its_token_can_read(ope
     pods = operator.install()
 
     assert restarts(pods) == {}
-    operator.deadhead("doctor")
+    operator.sh(CHECK_THE_CHART)
     evicted = operator.evict_pod("hog")
     operator.wait(lambda: "would-delete" in operator.audited("hog", "--dry-run"), "the dry run's verdict")
     assert operator.node.admin.get(evicted)["status"]["reason"] == "Evicted"
@@ -39,7 +39,7 @@ def test_without_a_default_storage_class_redis_waits_until_there_is_one(operator
     default = "storageclass.kubernetes.io/is-default-class"
     operator.sh(f"kubectl annotate storageclass local {default}-")
     try:
-        operator.sh(commands_under("Kubernetes") + commands_under("Helm"))
+        operator.sh(MAKE_THE_SECRETS + INSTALL_THE_CHART)
 
         def is_unschedulable():
             redis = operator.get("pod", "deadhead-redis-0", "-n=deadhead") or {}
@@ -82,7 +82,7 @@ def test_the_kustomize_folder_runs_and_uninstalls(operator):
     kustomization = operator.folder / "compose/kubernetes/kustomization.yaml"
     kustomization.write_text(kustomization.read_text().replace("newName: deadhead", f"newName: {REPOSITORY}"))
 
-    operator.sh(commands_under("Kubernetes") + commands_under("Kustomize"))
+    operator.sh(MAKE_THE_SECRETS + commands_under("Kustomize"))
 
     operator.wait_for_pods(count=5)
     operator.sh("kubectl exec -n deadhead deploy/worker -- deadhead doctor")

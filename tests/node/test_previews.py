@@ -1,4 +1,4 @@
-"""A Helm preview whose running pod has a claim, under the rules and the events of docs/previews.md."""
+"""A Helm preview whose running pod has a claim, under the rules and the events of docs/guides/previews.md."""
 
 import json
 from pathlib import Path
@@ -9,7 +9,7 @@ import yaml
 
 from tests.docs import blocks_under, commands_under
 
-PAGE = "previews.md"
+PAGE = "guides/previews.md"
 
 
 class Layout(NamedTuple):

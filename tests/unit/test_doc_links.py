@@ -1,4 +1,4 @@
-"""Every link in the README, CONTRIBUTING.md and docs/ leads to a file, and to a heading in that file."""
+"""Every link in the README, the changelog, CONTRIBUTING.md and docs/ leads to a file, and to a heading in it."""
 
 import re
 
@@ -15,7 +15,7 @@ def anchors_of(page):
     return [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
 
 
-@pytest.mark.parametrize("page", [*PAGES, ROOT / "CONTRIBUTING.md"], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CONTRIBUTING.md", ROOT / "CHANGELOG.md"], ids=lambda page: str(page.relative_to(ROOT)))
 def test_every_link_leads_somewhere(page):
     for path, anchor in LOCAL_LINK.findall(page.read_text()):
         target = page.parent / path if path else page

@@ -13,16 +13,16 @@ def defaults(schema):
     return {key: field["default"] for key, field in schema["properties"].items() if "default" in field}
 
 
-def keys_without_a_description(schema, path="policy"):
+def keys_without(part, schema, path="policy"):
     for key, field in schema.get("properties", {}).items():
-        if not field.get("description"):
+        if not field.get(part):
             yield f"{path}.{key}"
-        yield from keys_without_a_description(field, f"{path}.{key}")
+        yield from keys_without(part, field, f"{path}.{key}")
     for inner in (schema.get("items"), schema.get("additionalProperties"), *schema.get("oneOf", ())):
         if isinstance(inner, dict):
-            yield from keys_without_a_description(inner, path)
+            yield from keys_without(part, inner, path)
     for inner in schema.get("patternProperties", {}).values():
-        yield from keys_without_a_description(inner, path)
+        yield from keys_without(part, inner, path)
 
 
 def test_the_event_schema_states_each_action_and_its_params():
@@ -79,4 +79,4 @@ def test_a_fields_docstring_describes_it_also_where_it_is_inherited():
 
 
 def test_every_key_of_the_policy_has_a_description():
-    assert list(keys_without_a_description(policy_schema())) == []
+    assert list(keys_without("description", policy_schema())) == []

@@ -76,7 +76,10 @@ class BaseRule(Section):
     """The keys that the top-level rules and the shoots' rules share."""
 
     name: ShortName
-    """The rule's name, which results and the audit log show. No two rules may have the same."""
+    """The rule's name, which results and the audit log show. No two rules may have the same.
+
+    It is required, unless the rule has `use`.
+    """
     namespaces: Namespaces | None = None
     """The rule matches only objects in namespaces with these names or patterns. By default, it matches in all.
 
@@ -92,7 +95,11 @@ class BaseRule(Section):
     It can read `object`, `namespaceObject` and `now`. A top-level rule also has `cluster.name` and `cluster.labels`.
     """
     recheck: Period | None = None
-    """How often objects are judged again, for a rule whose match can change with no change to the object."""
+    """How often objects are judged again, for a rule whose match can change with no change to the object.
+
+    By default that is `1m` for a rule that reads `now`, and `1h` with `empty`, `unused` or `dangling`. For a rule of
+    `shoots` that reads `now` or `namespaceObject`, it is `10m`.
+    """
     budget: RuleBudget | None = None
     """The most deletions that this rule may make in the period `budget.per`. Its breaker holds this rule alone."""
     _constants: dict[str, Any] = PrivateAttr(default={})
@@ -136,18 +143,24 @@ class Rule(SelectsClusters, BaseRule):
     Any key beside `use` overrides the built-in rule's, except that `excludeNamespaces` add up.
     """
     clusters: Clusters = Field(default=["default"])
-    """The names or patterns of the clusters on which the rule applies."""
+    """The names or patterns of the clusters on which the rule applies.
+
+    A kind that a cluster does not serve is an error if the cluster is named in full. Otherwise `doctor` warns of it.
+    """
     kinds: Annotated[list[KindName], Field(min_length=1)]
     """The kinds that the rule is about, each spelt in any way that kubectl takes. There is no wildcard.
 
-    `releases.helm.sh` stands for Helm's releases.
+    `releases.helm.sh` stands for Helm's releases. This key is required, unless the rule has `use`.
     """
     allow_kinds: list[OptInKind] = Field(default=[])
     """The kinds that this rule alone may delete, beside those of `protect.allowKinds`."""
     namespace_selector: LabelSelector | None = None
     """The rule matches only objects whose namespace has labels that match this selector."""
     empty: bool = False
-    """The rule matches only a Namespace that holds nothing but what every Namespace is given."""
+    """The rule matches only a Namespace that holds nothing of its own.
+
+    It may hold Events, the ServiceAccount `default` and the ConfigMap `kube-root-ca.crt`.
+    """
     unused: bool = False
     """The rule matches only a ConfigMap, Secret, claim or ServiceAccount that nothing in the cluster refers to."""
     dangling: bool = False
@@ -160,13 +173,16 @@ class Rule(SelectsClusters, BaseRule):
     group_by: Group | None = None
     """CEL that gives an object's group for `keepNewest`. By default, all objects are in one group."""
     owned: bool = False
-    """The rule also matches an object that a living controller owns. Otherwise that is left to its controller."""
+    """The rule also matches an object that a living controller owns. Otherwise that is left to its controller.
+
+    A controller whose kind the cluster does not serve counts as living.
+    """
     managed: bool = False
     """The rule also deletes what Argo CD or Flux would recreate."""
     skip_helm: bool = False
     """The rule leaves alone what belongs to an installed Helm release, or may belong to Argo CD 2.
 
-    Every built-in rule sets this.
+    It also leaves a Namespace that holds such an object. Every built-in rule sets this.
     """
     uninstall: bool = False
     """Before a Namespace goes, its Helm releases are uninstalled, so that nothing of theirs stays elsewhere."""
@@ -180,7 +196,7 @@ class Rule(SelectsClusters, BaseRule):
     since: Time | None = None
     """CEL that gives the time from which `after` counts, as a timestamp or as RFC 3339 text."""
     after: Duration
-    """How long a matching object may stay.
+    """How long a matching object may stay. This key is required, unless the rule has `use`.
 
     This counts from `since` or from the last deploy, if the rule has `since` or `idle`. Otherwise it counts from when
     the object was first seen to match, if the rule has `when`, `empty`, `unused` or `dangling`, and else from the

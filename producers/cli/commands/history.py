@@ -127,7 +127,7 @@ def audit(
 
 @app.command(epilog="Example: deadhead explain shoot/dev-1 -n garden-dev")
 def explain(
-    subject: Annotated[str, typer.Argument(metavar="KIND/NAME")],
+    subject: Annotated[str, typer.Argument(metavar="KIND/NAME", help="The object, as in deployment/web.")],
     namespace: NamespaceOption = None,
     cluster: ClusterOption = None,
     cluster_selector: ClusterSelectorOption = None,
@@ -152,7 +152,7 @@ def explain(
 
 @app.command(epilog="Example: deadhead restore configmap/settings -n shop")
 def restore(
-    subject: Annotated[str | None, typer.Argument(metavar="[KIND/NAME]")] = None,
+    subject: Annotated[str | None, typer.Argument(metavar="[KIND/NAME]", help="The object that was deleted. Leave it out with --job.")] = None,
     namespace: NamespaceOption = None,
     job: JobOption = None,
     cluster: ClusterOption = None,

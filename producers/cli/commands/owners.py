@@ -36,7 +36,7 @@ Version = Annotated[
 
 @app.command(epilog="Example: deadhead postpone deployment/web -n preview-12 --for 3d")
 def postpone(
-    name: Annotated[str, typer.Argument(metavar="KIND/NAME")],
+    name: Annotated[str, typer.Argument(metavar="KIND/NAME", help="The object, as in deployment/web.")],
     length: Annotated[
         str | None, typer.Option("--for", metavar="DURATION", help="From now, up to owners.maxPostpone.")
     ] = None,

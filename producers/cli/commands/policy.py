@@ -1,4 +1,4 @@
-"""The commands `policy check`, `test`, `rules` and `rbac`.
+"""The commands `init`, and `policy check`, `test`, `rules` and `rbac`.
 
 None of them needs Redis. Only `rbac` may read a cluster, and only if the roles depend on which kinds that serves.
 """
@@ -20,9 +20,19 @@ policy_app = typer.Typer(
 app.add_typer(policy_app, name="policy")
 
 
+@app.command(epilog="Example: deadhead init")
+def init(
+    file: Annotated[Path, typer.Argument(metavar="[FILE]", help="Where to write the policy.")] = Path("deadhead.yaml"),
+) -> None:
+    """Write a commented dry-run policy to start from, and its JSON Schema for editors."""
+    from producers.cli.starting_policy import write_starting_policy
+
+    write_starting_policy(file)
+
+
 @policy_app.command(epilog="Example: deadhead policy check deadhead.yaml")
 def check(
-    file: Annotated[Path | None, typer.Argument(metavar="[FILE]")] = None,
+    file: Annotated[Path | None, typer.Argument(metavar="[FILE]", help="The file to check. By default, the policy.")] = None,
     owner: Annotated[
         str | None,
         typer.Option(help="FILE has this team's own rules. A file in the policy's owners.rulesFolder needs no flag."),
@@ -72,7 +82,7 @@ def test(
 
 
 @policy_app.command(epilog="Example: deadhead policy rules finished-jobs")
-def rules(name: Annotated[str | None, typer.Argument(metavar="[NAME]")] = None) -> None:
+def rules(name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="Print only this rule.")] = None) -> None:
     """Print the built-in rules, or one of them, ready to be copied into a policy."""
     from deadhead.schema.fields import spelling_hint
     from deadhead.schema.policy.rules import BUILT_IN, built_in_rules

@@ -93,7 +93,7 @@ def submit(
 
 
 @app.command(epilog="Example: deadhead schema policy > deadhead.schema.json")
-def schema(of: Annotated[SchemaName, typer.Argument(metavar="event|policy")]) -> None:
+def schema(of: Annotated[SchemaName, typer.Argument(metavar="event|policy", help="Which schema to print.")]) -> None:
     """Print the JSON Schema of an event, or of the policy file."""
     from deadhead.schema.json_schemas import event_schema, policy_schema
     from producers.cli.output import print_json

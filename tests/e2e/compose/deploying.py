@@ -12,7 +12,7 @@ from deadhead.base.binaries import find_binary
 from deadhead.base.processes import Process
 from deadhead.schema.policy import load_policy
 from producers.demo.stage import DemoStage
-from tests.docs import commands_under
+from tests.docs import MAKE_THE_SECRETS
 
 ROOT = Path(__file__).parents[3]
 
@@ -34,14 +34,14 @@ def run_as_administrator(stage, script):
 
 
 @contextmanager
-def deployed_as_documented(heading, folder):
-    """Start a cluster, and run the docs' commands for Kubernetes and then those below `heading`.
+def deployed_as_documented(commands, folder):
+    """Start a cluster, make the namespace and the Secret as the docs do, and then run `commands`.
 
     Yield a stage whose processes have the token of Deadhead's service account.
     """
     # The commands expect this in their working directory.
     (folder / "compose").symlink_to(ROOT / "compose")
-    script = commands_under("Kubernetes") + commands_under(heading)
+    script = MAKE_THE_SECRETS + commands
     with ExitStack() as stack:
         stage = DemoStage(folder, stack, audit=True)
         run_as_administrator(stage, script)

@@ -19,6 +19,7 @@ from deadhead.schema.fields import validate
 from deadhead.schema.policy import Policy
 from tests.e2e.compose.charts import CHART, enabled, grants_in, helm, template
 from tests.e2e.compose.containers import Container, pods_in, run_containers, run_pods
+from tests.docs import INSTALL_THE_CHART
 from tests.e2e.compose.deploying import (
     ROOT,
     deployed_as_documented,
@@ -37,7 +38,7 @@ ACCOUNT = "system:serviceaccount:deadhead:deadhead"
 
 @pytest.fixture(scope="module")
 def stage(tmp_path_factory):
-    with deployed_as_documented("Helm", tmp_path_factory.mktemp("installed")) as stage:
+    with deployed_as_documented(INSTALL_THE_CHART, tmp_path_factory.mktemp("installed")) as stage:
         yield stage
 
 

@@ -12,6 +12,7 @@ from deadhead.operations.roles import Grant, manifests
 from deadhead.sandbox.admin import EVICTED
 from producers.doctor.clusters import examine_clusters
 from tests.e2e.compose.containers import pods_in, run_pods
+from tests.docs import commands_under
 from tests.e2e.compose.deploying import ROOT, deployed_as_documented, kubectl, running, scene_of, write_policy
 from tests.monitoring import answers
 
@@ -31,7 +32,7 @@ ROLES_BY_SCENE = {
 
 @pytest.fixture(scope="module")
 def stage(tmp_path_factory):
-    with deployed_as_documented("Kustomize", tmp_path_factory.mktemp("deployed")) as stage:
+    with deployed_as_documented(commands_under("Kustomize"), tmp_path_factory.mktemp("deployed")) as stage:
         yield stage
 
 
