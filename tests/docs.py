@@ -28,4 +28,6 @@ def installation_step(number):
     return commands_under(heading, page)
 
 
-BUILD_THE_IMAGE, MAKE_THE_SECRETS, INSTALL_THE_CHART, CHECK_THE_CHART, UPGRADE_THE_CHART = map(installation_step, range(1, 6))
+BUILD_THE_IMAGE, MAKE_THE_SECRETS, INSTALL_THE_CHART, CHECK_THE_CHART, UPGRADE_THE_CHART = map(
+    installation_step, range(1, 6)
+)

@@ -9,10 +9,14 @@ import sys
 from typing import Any
 
 import orjson
-import structlog
-from structlog.typing import EventDict, Processor
 
+from deadhead.base.memory import without_importing
 from deadhead.base.text import printable, printable_json
+
+# structlog would load Rich for coloured tracebacks, which Deadhead does not print.
+with without_importing("rich"):
+    import structlog
+    from structlog.typing import EventDict, Processor
 
 log = structlog.get_logger()
 if not structlog.is_configured():

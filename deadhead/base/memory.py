@@ -7,6 +7,9 @@ process would stay as large as its largest list has made it. Where the C library
 import ctypes
 import gc
 import platform
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 _M_ARENA_MAX = -8
 """The number of `mallopt`'s setting for how many pools there may be, from <malloc.h>."""
@@ -25,3 +28,16 @@ def give_back_free_memory() -> None:
     gc.collect()
     if _glibc:
         _glibc.malloc_trim(0)
+
+
+@contextmanager
+def without_importing(package: str) -> Iterator[None]:
+    """Make a package look absent within the block, so that a library which could do without it does not load it."""
+    if package in sys.modules:
+        yield
+        return
+    sys.modules[package] = None  # type: ignore[assignment]
+    try:
+        yield
+    finally:
+        del sys.modules[package]

@@ -8,8 +8,8 @@ A feature's rules propose a deletion as a `Verdict`. Three things then happen, i
 3. `decision` turns the verdict, the evidence, the record, the policy and the time into a `Decision`. It reads nothing.
 
 A `Decider` does all three, so start reading in `decider`. `plan`, `explain`, dry runs and every deleting chain get
-their answer from one, and the guard writes only what a Decision allows. docs/safety.md states the contract that this
-package keeps.
+their answer from one, and the guard writes only what a Decision allows. docs/safety-contract.md states the contract
+that this package keeps.
 
 The other modules serve those three:
 

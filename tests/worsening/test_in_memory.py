@@ -11,38 +11,38 @@ from tests.worsening.in_memory import losses_in
 
 EXAMPLES = 500
 
-# The rules have their numbers from docs/safety.md. Each has the worsening that shows its absence, the name to patch in
+# These are promises of docs/safety-contract.md. Each has the worsening that shows its absence, the name to patch in
 # order to switch it off, and what to patch that name with.
 SWITCHED_OFF = {
-    "1: a failed read holds": ("a read fails or is slow", "deadhead.safety.evidence.Evidence.gaps", lambda _: []),
-    "1: a misspelt field holds": (
+    "a failed read holds": ("a read fails or is slow", "deadhead.safety.evidence.Evidence.gaps", lambda _: []),
+    "a misspelt field holds": (
         "a misspelt field",
         "deadhead.features.expiry.rules.matching.unknown_field",
         lambda *_: None,
     ),
-    "2: the strictest safeguard wins": (
+    "the strictest safeguard wins": (
         "a safeguard",
         "deadhead.features.expiry.verdicts.under_every_safeguard",
         lambda winner, _: winner,
     ),
-    "3: a keep mark counts however it is spelt": (
+    "a keep mark counts however it is spelt": (
         "a keep mark",
         "deadhead.safety.marks._is_keep_key",
         lambda key: key == "deadhead.io/keep",
     ),
-    "3: a keep mark covers contents and dependents": (
+    "a keep mark covers contents and dependents": (
         "a keep mark",
         "deadhead.safety.evidence._ObjectReader.covers_of",
         lambda *_: SearchResult(),
     ),
-    "4: what goes with an object counts": (
+    "what goes with an object counts": (
         "a keep mark",
         "deadhead.safety.evidence._ObjectReader.dependents_of",
         lambda *_: SearchResult(),
     ),
-    "4: a claim's volume counts": ("a keep mark", "deadhead.safety.evidence.STORAGE_OF", {}),
-    "5: what is managed is left alone": ("a manager", "deadhead.safety.managers._flux", lambda _: None),
-    "6: a clock counts only what was seen": (
+    "a claim's volume counts": ("a keep mark", "deadhead.safety.evidence.STORAGE_OF", {}),
+    "what is managed is left alone": ("a manager", "deadhead.safety.managers._flux", lambda _: None),
+    "a clock counts only what was seen": (
         "a read fails or is slow",
         "deadhead.features.expiry.rules.first_match.FirstMatch._still_counts",
         lambda *_: True,

@@ -58,7 +58,8 @@ class Protect(Strict):
     allow_kinds: list[OptInKind] = Field(default=[])
     """The kinds that may be deleted although a backup cannot bring back their data. By default, none of them may.
 
-    A Secret needs no entry, as it is backed up. With `Secret`, a worker with no backup key deletes one all the same.
+    A Secret needs no entry, as it is backed up. With `Secret`, a worker that has no backup key still deletes a
+    Secret that takes nothing else along.
     """
     ignore_unlistable: list[UnlistableKind] = Field(default=[])
     """A deletion goes ahead even if these kinds cannot be listed, so dependents and uses among them may go unseen.
@@ -143,6 +144,13 @@ class Watch(Strict):
     """Tunes how the watcher lists and watches."""
 
     resync: Period = 10 * MINUTE
-    """How often the watcher lists and sweeps again. Unless this key is given, it does so only where work is overdue."""
+    """How often the watcher looks for overdue work, and lists again where it finds some.
+
+    If you set this key, pods, shoots, seeds and applications are listed at this period in any case. If you leave it
+    out, every kind is still listed once in 6 to 12 hours. A kind is always listed after its watch has broken.
+    """
     deadline: Period = 20
-    """How long a watch may stay silent before it is opened again."""
+    """How long a watch may stay silent before it is opened again.
+
+    If you leave this key out, most watches for TTLs and rules may stay silent for ten minutes.
+    """

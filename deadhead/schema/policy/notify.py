@@ -85,7 +85,10 @@ class Notify(Strict):
     """Says who is told of warnings, deletions and failures, and where."""
 
     events: bool = True
-    """Post Kubernetes Events on shoots as they are retired."""
+    """Post Kubernetes Events on shoots as they are retired.
+
+    Without a `notify` section, only the Events about a warning and a hibernation are posted.
+    """
     webhook_url_file: File | None = None
     """The path of the file with the URL of a webhook that gets every notice but the digest.
 

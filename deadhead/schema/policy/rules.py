@@ -101,7 +101,10 @@ class BaseRule(Section):
     `shoots` that reads `now` or `namespaceObject`, it is `10m`.
     """
     budget: RuleBudget | None = None
-    """The most deletions that this rule may make in the period `budget.per`. Its breaker holds this rule alone."""
+    """The most deletions that this rule may make in the period `budget.per`. Its breaker holds this rule alone.
+
+    Give one number, or a mapping with a number for each sort of object. A sort that is left out gets the smallest.
+    """
     _constants: dict[str, Any] = PrivateAttr(default={})
 
     @cached_property

@@ -36,7 +36,10 @@ class Seeds(FeatureSection):
     cluster: ClusterName = "default"
     """The garden cluster, which has the Seeds."""
     members: Annotated[dict[Name, ClusterName], Field(min_length=1)]
-    """Maps the name of each Seed to the name of its cluster in this policy. Other Seeds are left alone."""
+    """Maps the name of each Seed to the name of its cluster in this policy. Other Seeds are left alone.
+
+    This chooses the section's clusters, so the section refuses a `clusterSelector`.
+    """
     sync_period: Period = 30
     """The time between two checks of a seed when nothing changes."""
     threshold: Duration = 0

@@ -38,7 +38,10 @@ Everywhere = Annotated[
     bool, typer.Option("--everywhere", help="Also prune cluster-scoped orphans, and those in other namespaces.")
 ]
 AllowMassDelete = Annotated[
-    bool, typer.Option("--allow-mass-delete", help="Prune even if over half of the environment goes.")
+    bool,
+    typer.Option(
+        "--allow-mass-delete", help="Prune even if over half of the environment, and three objects or more, go."
+    ),
 ]
 
 

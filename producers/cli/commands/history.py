@@ -152,7 +152,9 @@ def explain(
 
 @app.command(epilog="Example: deadhead restore configmap/settings -n shop")
 def restore(
-    subject: Annotated[str | None, typer.Argument(metavar="[KIND/NAME]", help="The object that was deleted. Leave it out with --job.")] = None,
+    subject: Annotated[
+        str | None, typer.Argument(metavar="[KIND/NAME]", help="The object that was deleted. Leave it out with --job.")
+    ] = None,
     namespace: NamespaceOption = None,
     job: JobOption = None,
     cluster: ClusterOption = None,

@@ -115,7 +115,10 @@ def resume(
     every_pause: Annotated[bool, typer.Option("--all", help="Lift other people's pauses too.")] = False,
     local: Local = False,
 ) -> None:
-    """Lift your pause, or clear a tripped budget. Held jobs are checked again and go on."""
+    """Lift your pause, or clear a tripped budget. Held jobs are checked again and go on.
+
+    Without flags, it also lifts the hold that follows a loss of Redis's data.
+    """
     from deadhead.base.settings import Settings
     from deadhead.operations import holds
     from producers.cli.connection import open_ledger, require_running_deadhead, sender_name

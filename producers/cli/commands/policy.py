@@ -32,7 +32,9 @@ def init(
 
 @policy_app.command(epilog="Example: deadhead policy check deadhead.yaml")
 def check(
-    file: Annotated[Path | None, typer.Argument(metavar="[FILE]", help="The file to check. By default, the policy.")] = None,
+    file: Annotated[
+        Path | None, typer.Argument(metavar="[FILE]", help="The file to check. By default, the policy.")
+    ] = None,
     owner: Annotated[
         str | None,
         typer.Option(help="FILE has this team's own rules. A file in the policy's owners.rulesFolder needs no flag."),

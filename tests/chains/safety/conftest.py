@@ -1,4 +1,4 @@
-"""Fixtures for the tests of the safety contract, which docs/safety.md states."""
+"""Fixtures for the tests of the safety contract, which docs/safety-contract.md states."""
 
 import pytest
 

@@ -17,9 +17,9 @@ from deadhead.sandbox.admin import EVICTED
 from deadhead.sandbox.web import Reply, WebServer
 from deadhead.schema.fields import validate
 from deadhead.schema.policy import Policy
+from tests.docs import INSTALL_THE_CHART
 from tests.e2e.compose.charts import CHART, enabled, grants_in, helm, template
 from tests.e2e.compose.containers import Container, pods_in, run_containers, run_pods
-from tests.docs import INSTALL_THE_CHART
 from tests.e2e.compose.deploying import (
     ROOT,
     deployed_as_documented,

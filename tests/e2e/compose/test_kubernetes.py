@@ -11,8 +11,8 @@ from deadhead.kube.objects import Resource
 from deadhead.operations.roles import Grant, manifests
 from deadhead.sandbox.admin import EVICTED
 from producers.doctor.clusters import examine_clusters
-from tests.e2e.compose.containers import pods_in, run_pods
 from tests.docs import commands_under
+from tests.e2e.compose.containers import pods_in, run_pods
 from tests.e2e.compose.deploying import ROOT, deployed_as_documented, kubectl, running, scene_of, write_policy
 from tests.monitoring import answers
 

@@ -61,7 +61,8 @@ def plant_finished_job(admin, name):
     template = {"spec": {"restartPolicy": "Never", "containers": [{"name": "main", "image": "example.com/main"}]}}
     job = plant(admin, "Job", "shop", name, "batch/v1", spec={"managedBy": "example.com/ci", "template": template})
     conditions = [
-        {"type": condition, "status": "True", "lastTransitionTime": LONG_AGO} for condition in ("FailureTarget", "Failed")
+        {"type": condition, "status": "True", "lastTransitionTime": LONG_AGO}
+        for condition in ("FailureTarget", "Failed")
     ]
     return admin.set_status(job, {"startTime": LONG_AGO, "conditions": conditions})
 
@@ -172,7 +173,13 @@ def test_undo_a_deletion(follow, admin):
     plant(admin, "ConfigMap", "preview-12", "settings", data={"colour": "green"})
     plant(admin, "Secret", "preview-12", "login", data={"password": "c2VjcmV0"})
     reader = follow("undo.md")
-    rule = {"name": "previews", "kinds": ["ns"], "namespaces": ["preview-12"], "after": "0s", "allowKinds": ["Namespace"]}
+    rule = {
+        "name": "previews",
+        "kinds": ["ns"],
+        "namespaces": ["preview-12"],
+        "after": "0s",
+        "allowKinds": ["Namespace"],
+    }
     (reader.folder / "deadhead.yaml").write_text(json.dumps({"mode": "enforce", "rules": [rule]}))
     reader.shell("deadhead run\n")
     assert not admin.cluster.get(NAMESPACE, None, "preview-12")
