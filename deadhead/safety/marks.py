@@ -61,7 +61,7 @@ def keep_marks(obj: Obj) -> Iterator[KeepMark]:
     """Yield the object's keep marks, including dated ones that have run out."""
     for place in ("annotations", "labels"):
         for key, value in (obj["metadata"].get(place) or {}).items():
-            if _is_keep_key(key) and _says_keep(key, value):
+            if is_keep_key(key) and _says_keep(key, value):
                 yield KeepMark(place, key, value)
 
 
@@ -73,7 +73,7 @@ def without_helms_mark(obj: Obj) -> Obj:
 
 def is_mark(key: str) -> bool:
     """Tell whether a function of this module may read the label or annotation `key`."""
-    return _is_keep_key(key) or key in (REJECTED, WARNED_FOR, NOTIFIED_FOR, JANITOR_TTL, JANITOR_EXPIRES)
+    return is_keep_key(key) or key in (REJECTED, WARNED_FOR, NOTIFIED_FOR, JANITOR_TTL, JANITOR_EXPIRES)
 
 
 def never_expires(obj: Obj) -> bool:
@@ -116,7 +116,8 @@ def _normalise_key(key: str) -> str:
 
 
 @lru_cache(maxsize=8192)
-def _is_keep_key(key: str) -> bool:
+def is_keep_key(key: str) -> bool:
+    """Tell whether a label or an annotation with this key is a keep mark, in any spelling."""
     return _normalise_key(key) == _HELM_POLICY_KEY or bool(_KEEP_KEY.fullmatch(_normalise_key(key)))
 
 

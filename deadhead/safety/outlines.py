@@ -7,7 +7,8 @@ contents of objects out of stored jobs.
 from functools import lru_cache
 
 from deadhead.kube.helm.releases import is_release
-from deadhead.kube.objects import POD, SECRET, Obj, annotations, dig, is_a, type_of
+from deadhead.kube.objects import POD, SECRET, Obj, annotations, controller, dig, is_a, type_of
+from deadhead.kube.provenance import writers
 from deadhead.safety.managers import (
     FLUX_FIELD_MANAGER,
     MANAGERS_KEYS,
@@ -15,7 +16,7 @@ from deadhead.safety.managers import (
     flux_has_written,
     release_recorded_by,
 )
-from deadhead.safety.marks import is_mark
+from deadhead.safety.marks import is_keep_key, is_mark
 
 _TOKEN_ACCOUNT_ANNOTATION = "kubernetes.io/service-account.name"
 """A Secret with this annotation holds a token for the service account that the annotation names."""
@@ -31,6 +32,8 @@ def outline_of(obj: Obj) -> Obj:
     kept = {field: metadata[field] for field in _KEPT_METADATA if field in metadata}
     for place in ("labels", "annotations"):
         marks = {key: value for key, value in (metadata.get(place) or {}).items() if _matters_to_a_decision(key)}
+        if place == "annotations":
+            marks = {key: value for key, value in marks.items() if not _is_a_deployments_copy(obj, key)}
         if marks:
             kept[place] = marks
 
@@ -83,6 +86,17 @@ def could_run_twice(pod: Obj) -> bool:
         return False
     in_a_statefulset = any(reference.get("kind") == "StatefulSet" for reference in owner_references(pod))
     return in_a_statefulset or any(has_volume(pod, source) for source in _VOLUME_TYPES_WITH_CLAIMS)
+
+
+def _is_a_deployments_copy(obj: Obj, key: str) -> bool:
+    """Tell whether Kubernetes has copied this keep mark from a Deployment to its ReplicaSet.
+
+    The Deployment's own mark speaks for both. The copy outlives that mark, and would keep them for good.
+    """
+    if not is_keep_key(key) or type_of(obj) != ("apps", "ReplicaSet"):
+        return False
+    field_managers = {entry.get("manager") for entry in writers(obj, "annotations", key)}
+    return dig(controller(obj), "kind") == "Deployment" and field_managers == {"kube-controller-manager"}
 
 
 @lru_cache(maxsize=8192)

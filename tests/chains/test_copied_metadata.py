@@ -5,9 +5,10 @@ import json
 import pytest
 
 from deadhead.base.processes import wait_for
+from deadhead.features.expiry.idle.deploys import REPLICA_SET
 from deadhead.kube import writes
-from deadhead.kube.mark_keys import JANITOR_EXPIRES
-from deadhead.kube.objects import POD, SECRET
+from deadhead.kube.mark_keys import JANITOR_EXPIRES, KEEP_UNTIL
+from deadhead.kube.objects import POD, SECRET, annotations
 from deadhead.sandbox.web import Reply
 from tests.environments import Env, workload
 from tests.harness import outcomes
@@ -95,6 +96,27 @@ def test_the_real_controllers_copy_to_a_replica_set_and_mean_a_template_for_its_
     assert results["Pod"].outcome == "would-delete"
     assert results["ReplicaSet"].outcome == "kept"
     assert results["ReplicaSet"].reason == f"never expires: its {JANITOR_EXPIRES} counts as a copy from Deployment web"
+
+
+@pytest.mark.parametrize(
+    ("still_marked", "outcome"), [(None, "would-delete"), ("Deployment", "kept"), ("ReplicaSet", "kept")]
+)
+def test_a_keep_mark_that_is_taken_off_a_deployment_does_not_live_on_in_its_replica_set(
+    system, managed_plane, namespace, still_marked, outcome
+):
+    admin = managed_plane.admin
+    env = Env(system, admin, admin.namespace(namespace))
+    marks = PAST | {KEEP_UNTIL: "2999-01-01"}
+    deployment = admin.create(env("Deployment", "web", metadata={"annotations": marks}, spec=workload()))
+    [replica_set] = wait_for(lambda: list(admin.cluster.list(REPLICA_SET, namespace)), "its ReplicaSet")
+    if still_marked != "Deployment":
+        admin.annotate(deployment, {KEEP_UNTIL: None})
+    if still_marked == "ReplicaSet":
+        admin.annotate(replica_set, {"deadhead.io/keep": "true"})
+    assert KEEP_UNTIL in annotations(admin.get(replica_set))
+    system.serve("dry-run", managed_plane, ttl={"includeResources": ["deployments"]})
+
+    assert outcomes(system.do("object.expire", namespace=namespace)) == {"web": outcome}
 
 
 @pytest.mark.parametrize("lacking", ["uid", "resourceVersion"])

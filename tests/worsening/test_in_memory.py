@@ -27,7 +27,7 @@ SWITCHED_OFF = {
     ),
     "a keep mark counts however it is spelt": (
         "a keep mark",
-        "deadhead.safety.marks._is_keep_key",
+        "deadhead.safety.marks.is_keep_key",
         lambda key: key == "deadhead.io/keep",
     ),
     "a keep mark covers contents and dependents": (
