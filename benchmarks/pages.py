@@ -69,7 +69,7 @@ def _read_two_pages_of_jobs(ledger: Ledger) -> None:
 
 
 def _read_history(ledger: Ledger) -> None:
-    assert len(audit_records_about(ledger, Subject("shoot", "shoot-7", None), None, [])) == RECORDS_PER_SHOOT
+    assert len(audit_records_about(ledger, Subject("shoot", "shoot-7", None), None, [], None)) == RECORDS_PER_SHOOT
 
 
 def _plant(ledger: Ledger, numbers: range) -> None:

@@ -9,7 +9,7 @@ from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
 from typing import Annotated, Any, NamedTuple
 
-from pydantic import Field
+from pydantic import Field, WithJsonSchema
 
 from deadhead.base.text import counted, format_bytes
 from deadhead.kube.sizes import CPU, LOAD_BALANCERS, MEASURES, MEMORY, STORAGE, machines_in
@@ -26,12 +26,16 @@ DISKS_NAMED = 10
 Holders = dict[str, dict[str, int]]
 """The amounts that each workload, lone pod, Service, claim or shoot holds, by its UID."""
 Price = Annotated[float, Field(ge=0, le=1e9, allow_inf_nan=False)]
+# Not every validator of JSON Schemas knows `\p`, so the schema states only the length.
+Currency = Annotated[
+    str, Field(pattern=r"^[^\s\p{C}]{1,10}$"), WithJsonSchema({"type": "string", "minLength": 1, "maxLength": 10})
+]
 
 
 class Prices(Strict):
     """Says what resources cost for a month, so that waste and savings can be shown as money. A missing price is 0."""
 
-    currency: Annotated[str, Field(pattern=r"^[^\s\p{C}]{1,10}$")] = "USD"
+    currency: Currency = "USD"
     """The currency of all prices, such as `EUR`. It is only shown."""
     cpu: Price = 0
     """The price of one requested core."""

@@ -11,9 +11,11 @@ from compose.generator.reference import reference_pages
 from deadhead.schema.json_schemas import EXAMPLES, policy_schema
 from deadhead.schema.policy import load_policy
 from tests.harness import deadhead
-from tests.policies import ROOT, written_to
+from tests.policies import ROOT, policies, written_to
 from tests.unit.test_command_help import all_commands
 from tests.unit.test_json_schemas import keys_without
+
+VALIDATOR = jsonschema.Draft202012Validator(policy_schema())
 
 
 def test_the_committed_reference_is_the_one_that_is_generated():
@@ -31,7 +33,7 @@ def test_every_key_has_an_example():
 
 def test_the_examples_are_a_valid_policy(tmp_path):
     assert written_to(tmp_path, EXAMPLES.read_text()).enforcing
-    jsonschema.validate(yaml.safe_load(EXAMPLES.read_text()), policy_schema())
+    VALIDATOR.validate(yaml.safe_load(EXAMPLES.read_text()))
 
 
 def test_every_argument_and_flag_is_explained():
@@ -74,3 +76,11 @@ def test_init_names_why_it_cannot_write_and_replaces_nothing(tmp_path, name, cau
     assert command.status == 2
     assert cause in command.stderr
     assert {file.name: file.read_text() for file in tmp_path.iterdir()} == {"deadhead.yaml": "mine"}
+
+
+@pytest.mark.parametrize("text", list(policies()))
+def test_the_schema_accepts_every_policy_of_the_docs(text):
+    # An editor reads a date as text, and PyYAML would not.
+    as_json = json.dumps(yaml.safe_load(text), default=str)
+
+    VALIDATOR.validate(json.loads(as_json))

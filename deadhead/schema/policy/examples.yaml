@@ -87,7 +87,7 @@ notify:
       owners: [shop]
       namespaces: ["shop-*"]
       clusters: ["edge-*"]
-      topics: [warned, deleted]
+      topics: [warned, deleted, digest]
       perMinute: 10
   digest: {at: "09:30", timezone: Europe/Berlin}
 prices: {currency: EUR, cpu: 25, memory: 3.5, storage: 0.08, loadBalancer: 18, machines: {m5.large: 70}}
@@ -96,6 +96,7 @@ archive: {url: "s3://example-bucket/deadhead"}
 
 clusters:
   edge-1: {kubeconfig: edge.yaml, context: edge-1, labels: {env: dev}, requestsPerSecond: 20}
+  default: {}
   hub: {kubeconfig: hub.yaml}
   kcp: {kubeconfig: kcp.yaml}
 discover:

@@ -5,7 +5,6 @@ import re
 import shlex
 import signal
 import subprocess
-import sys
 
 from deadhead.base.binaries import fetch_binary, find_binary
 from deadhead.base.processes import Process, free_port, python, wait_for
@@ -44,24 +43,24 @@ class Reader:
         }
         self._stack = stack
 
-    def run(self, heading, status=0):
+    def run(self, heading):
         """Run the next block of commands, and return what it has printed."""
-        return self.shell(self._next(heading), status)
+        return self.shell(self._next(heading))
 
-    def shell(self, script, status=0):
+    def shell(self, script):
         """Run commands that the guide gives in its prose, or that check its result."""
         done = subprocess.run(
             ["sh", "-ec", script],
             cwd=self.folder,
             env=os.environ | self.env,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
+            capture_output=True,
             text=True,
             timeout=200,
         )
-        print(f"$ {script}{done.stdout}", file=sys.stderr)
-        assert done.returncode == status, done.stdout
-        return done.stdout
+        output = done.stdout + done.stderr
+        print(f"$ {script}{output}")
+        assert done.returncode == 0, output
+        return output
 
     def wait_for(self, command, text):
         """Repeat a command until its output has the text."""

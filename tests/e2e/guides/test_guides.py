@@ -57,7 +57,7 @@ def plant_deployment(admin, namespace, name, **metadata):
 
 
 def plant_finished_job(admin, name):
-    """Plant a Job that failed long ago. It names another controller, so that Kubernetes' own leaves its status alone."""
+    """Plant a Job that failed long ago. It names another controller, so Kubernetes' own leaves its status alone."""
     template = {"spec": {"restartPolicy": "Never", "containers": [{"name": "main", "image": "example.com/main"}]}}
     job = plant(admin, "Job", "shop", name, "batch/v1", spec={"managedBy": "example.com/ci", "template": template})
     conditions = [
