@@ -1,4 +1,4 @@
-"""Specifies that a deletion is reported even if its worker is lost and the next one has another policy."""
+"""Specifies that a deletion is reported even if its worker is lost, or its job is cancelled in the middle of a step."""
 
 import threading
 from contextlib import ExitStack
@@ -7,11 +7,13 @@ import pytest
 
 from deadhead.base.errors import LeaseLost
 from deadhead.base.processes import wait_for
-from deadhead.ledger.queue.job import LEASE
+from deadhead.kube.objects import POD
+from deadhead.ledger.queue.job import LEASE, State
 from deadhead.ledger.queue.jobs import Jobs
 from deadhead.sandbox.admin import EVICTED
 from deadhead.schema.actions import ACTIONS
 from tests.harness import outcomes
+from tests.receivers import Hooks
 from tests.redis_outages import refusing
 from tests.samples import SAMPLES
 
@@ -64,3 +66,32 @@ def test_a_result_that_redis_has_refused_reaches_the_audit_log_later(system, adm
         wait_for(lambda: "will reach the audit log late" in worker.output(), "Redis to refuse the result")
 
     wait_for(lambda: [record.result for record in system.audit()] == ["accepted"], "the result")
+
+
+@pytest.mark.parametrize("pod_count", [1, 30])
+def test_what_a_cancelled_step_has_deleted_is_still_counted_and_announced(
+    system, admin, namespace, proxy, tmp_path, pod_count
+):
+    """A lone pod's step learns of the cancelling as it ends, and a batch's when it asks for its next permit."""
+    names = {f"p{number}" for number in range(pod_count)}
+    for name in names:
+        admin.pod(namespace, name, EVICTED)
+
+    def cancel_the_job(request):
+        if request.method == "DELETE":
+            for job in system.ledger.jobs.in_states(State.RUNNING):
+                if job.event.action == "pods.collect" and not job.is_incidental:
+                    system.ledger.controls.cancel(job.id, "test")
+
+    proxy.intercept = cancel_the_job
+    with Hooks(tmp_path) as hooks:
+        system.policy(pods={}, via=proxy, notify={"routes": [hooks.route("team")]})
+        system.worker()
+        system.send("pods.collect", namespace=namespace)
+
+        notices = hooks.awaited("team", "deleted")
+
+    deleted = names - set(admin.names(POD, namespace))
+    assert len(deleted) < 10
+    assert {notice["name"] for notice in notices} == deleted
+    assert system.ledger.totals.outcomes()["pods.collect", "deleted"] == len(deleted)

@@ -72,6 +72,17 @@ class Announcements:
             memory = Memory(PostingData(notices=event_notices).stored())
             self._ledger.jobs.start_beside(change, JobKind.SIDE_EFFECT, post_events.name, memory)
 
+    def add_deletions_to(self, change: Change) -> None:
+        """Add only the counts and notices of the step's deletions, for a step that may no longer move its job on."""
+        deletions = [result for result in self._results if result.outcome is Outcome.DELETED]
+        deletions = self._ledger.totals.without_repeated_deletions(change.pipe, deletions)
+        self._ledger.totals.count(change.pipe, self._job.event.action, deletions, self._still_leaving(deletions))
+        notify = self._ctx.policy.notify
+        if notify and deletions and not self._is_silent:
+            action = {"action": self._job.event.action}
+            notices = [self._notice_about(result, "deleted").model_copy(update=action) for result in deletions]
+            self._ledger.outbox.post(notify, notices, change.pipe)
+
     def mark_as_announced(self) -> None:
         """Log the dry run's new verdicts, and note in the object records what has been announced.
 
@@ -108,12 +119,15 @@ class Announcements:
             Outcome.STUCK: job.summary.outcome is Outcome.STUCK,
         }
         counted_results = [result for result in results if not is_counted_elsewhere.get(result.outcome)]
-        data = self._ctx.data
-        deleted_uids = {result.uid for result in results if result.outcome is Outcome.DELETED}
-        leaving = [each.uid for each in data.leaving if each.uid not in deleted_uids] if isinstance(data, Batch) else []
-        totals.count(change.pipe, job.event.action, counted_results, leaving)
+        totals.count(change.pipe, job.event.action, counted_results, self._still_leaving(results))
         if is_retried:
             totals.count_retry(change.pipe, job.event.action)
+
+    def _still_leaving(self, results: list[Result]) -> list[str]:
+        """Return the UIDs of the batch's objects whose deletion was accepted, and which no result shows to be gone."""
+        data = self._ctx.data
+        deleted_uids = {result.uid for result in results if result.outcome is Outcome.DELETED}
+        return [each.uid for each in data.leaving if each.uid not in deleted_uids] if isinstance(data, Batch) else []
 
     def _becomes_a_kubernetes_event(self, notice: Notice) -> bool:
         action = self._job.event.spec

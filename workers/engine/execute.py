@@ -11,6 +11,8 @@ If the worker dies before the last part, the lease ends, and the step runs again
 """
 
 import random
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -83,7 +85,8 @@ def execute(runtime: Runtime, step_name: str, job_id: str, lease_token: str) -> 
         with Guard(snapshot, ledger, job, decider, interruption) as guard:
             ctx = Context(snapshot, ledger, job, step.data, decider, guard)
             must_wait = interruption() or ledger.processes.policy_mismatch(snapshot.policy.digest, heartbeats)
-            ending = NotRun.WAIT if must_wait else _attempt(runtime, ctx, step, later_steps)
+            with _announcing_deletions_if_the_lease_is_lost(ledger, ctx):
+                ending = NotRun.WAIT if must_wait else _attempt(runtime, ctx, step, later_steps)
         if isinstance(ending, Held | Done):
             if ending.result:
                 ctx.findings.add(ending.result)
@@ -92,9 +95,10 @@ def execute(runtime: Runtime, step_name: str, job_id: str, lease_token: str) -> 
         job.memory.data = ctx.data.stored()
 
         # Store what the step has found out, and move the job on.
-        _write_object_records(ctx, failure)
-        _note_deleted_names(ledger, ctx)
-        moved_job = _end_step(ledger, ctx, ending)
+        with _announcing_deletions_if_the_lease_is_lost(ledger, ctx):
+            _write_object_records(ctx, failure)
+            _note_deleted_names(ledger, ctx)
+            moved_job = _end_step(ledger, ctx, ending)
 
         # A cluster that hangs must not take up the slots that other clusters' jobs need.
         if failure and failure.timed_out_cluster:
@@ -109,6 +113,21 @@ def execute(runtime: Runtime, step_name: str, job_id: str, lease_token: str) -> 
             log.info("step done", object=job.target, result=summary)
         keeps_its_lease = bool(moved_job.lease.claim)
         return StepReport(summary, next_step=moved_job.progress.step if keeps_its_lease else None)
+
+
+@contextmanager
+def _announcing_deletions_if_the_lease_is_lost(ledger: Ledger, ctx: Context[Any]) -> Iterator[None]:
+    """Count and announce what the step has deleted, even if its job was taken from it meanwhile.
+
+    A job that was cancelled, or whose cluster has left the fleet, has no later step that could do so.
+    """
+    try:
+        yield
+    except LeaseLost:
+        if any(result.outcome is Outcome.DELETED for result in ctx.findings.results.values()):
+            announcements = Announcements(ledger, ctx, step_runs_again=False)
+            ledger.jobs.change(ctx.job.id, announcements.add_deletions_to)
+        raise
 
 
 def _attempt(runtime: Runtime, ctx: Context[Any], step: Step[Any], later_steps: list[Step[Any]]) -> Ending:
