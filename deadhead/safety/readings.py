@@ -19,7 +19,10 @@ MAX_AGE = 10
 LONGEST_READING = 8
 """A reading that takes more seconds than this leaves no time to act on it."""
 SLOW_READING_KEPT_FOR = 60
-"""So slow a reading is not tried again for this many seconds, or a batch would repeat it for each object."""
+"""A reading that was that slow twice in a row is not tried again for this many seconds, so that batches get on.
+
+After the first time it is tried again in `MAX_AGE` seconds, since one request may merely have hung.
+"""
 
 T = TypeVar("T")
 
@@ -42,12 +45,28 @@ class _Slot:
     lock: threading.Lock = field(default_factory=threading.Lock)
     reading: Reading[Any] | None = None
     ended: float = 0
+    was_slow_before: bool = False
+    """The reading before this one was too slow."""
+
+    def fill(self, reading: Reading[Any]) -> None:
+        self.was_slow_before = bool(self.reading and self.reading.too_slow)
+        self.reading = reading
+        self.ended = time.monotonic()
+
+    def is_worth_keeping(self, max_age: float) -> bool:
+        """Tell whether the slot is being filled, has a recent reading, or remembers that its reading is slow."""
+        if self.reading is None:
+            return True
+        if self.reading.too_slow:
+            return time.monotonic() - self.ended < 2 * SLOW_READING_KEPT_FOR
+        return self.is_recent(max_age)
 
     def is_recent(self, max_age: float) -> bool:
         if self.reading is None:
             return False
         if self.reading.too_slow:
-            return time.monotonic() - self.ended < max(max_age, SLOW_READING_KEPT_FOR)
+            kept_for = SLOW_READING_KEPT_FOR if self.was_slow_before else MAX_AGE
+            return time.monotonic() - self.ended < max(max_age, kept_for)
         return time.monotonic() - self.reading.began < max_age
 
 
@@ -69,14 +88,12 @@ class _Slots:
             return self._slots.setdefault(key, _Slot())
 
     def drop_old(self) -> None:
-        """Drop the readings that have grown old, at most once a second. An empty slot is being filled, and stays."""
+        """Drop the readings that have grown old, at most once a second."""
         with self._lock:
             if self.max_age == math.inf or time.monotonic() - self._last_dropped < 1:
                 return
             self._last_dropped = time.monotonic()
-            self._slots = {
-                key: slot for key, slot in self._slots.items() if slot.reading is None or slot.is_recent(self.max_age)
-            }
+            self._slots = {key: slot for key, slot in self._slots.items() if slot.is_worth_keeping(self.max_age)}
 
 
 _SHARED = _Slots(MAX_AGE)
@@ -120,10 +137,11 @@ class Readings:
         slot = self._slots.slot((self.cluster, key))
         with slot.lock:
             is_recent = slot.is_recent(max_age or self._slots.max_age)
-            if not (slot.reading and is_recent and slot.reading.began >= self._not_before):
-                slot.reading = make()
-                slot.ended = time.monotonic()
-            return slot.reading
+            if slot.reading and is_recent and slot.reading.began >= self._not_before:
+                return slot.reading
+            reading = make()
+            slot.fill(reading)
+            return reading
 
 
 def forget_old_readings() -> None:
