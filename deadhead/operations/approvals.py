@@ -35,19 +35,6 @@ def rejected(ledger: Ledger, visible: Visible = everything) -> list[Entry]:
     return _entries_in_state(ledger, ObjectState.REJECTED, visible)
 
 
-def entries_to_decide_on(ledger: Ledger, uids: Sequence[str], visible: Visible = everything) -> list[Entry]:
-    """Return the entries of the objects that a person is about to decide on. Fail if any of the objects has gone."""
-    prices = ledger.policies.prices()
-    entries = [
-        entry_of(record, prices)
-        for record in ledger.objects.get_all(uids).values()
-        if record.state and visible(record.place.action, record.about())
-    ]
-    if len(entries) < len(set(uids)):
-        raise NotFound("an object that was shown no longer waits: it has gone, or no longer has a time to go")
-    return entries
-
-
 def approve(
     ledger: Ledger, by: str, subjects: Sequence[Subject], reason: str = "", visible: Visible = everything
 ) -> list[Entry]:
