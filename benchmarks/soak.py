@@ -138,8 +138,9 @@ def _sample_usage(system: System, processes: list[Process]) -> Iterator[tuple[st
         yield f"{process.name}: open files", len(list((proc / "fd").iterdir()))
     yield "Redis: MB", redis_megabytes(system)
 
-    # The audit log's index of names is left out too. It has at most 4,096 keys, and fills them slowly.
-    left_out = (*JOB_KEY_FAMILIES, "audit-names")
+    # The audit log's index of names is left out too. It has at most 4,096 keys, and fills them slowly. So is the key
+    # for each expired object's name, which is kept for a day to notice a comeback.
+    left_out = (*JOB_KEY_FAMILIES, "audit-names", "deleted-name")
     all_keys = system.ledger.store.redis.scan_iter(count=5000)
     yield "Redis: keys but jobs'", sum(_family_of(key) not in left_out for key in all_keys)
 

@@ -13,6 +13,7 @@ The last case accepts nothing that the first would not. So a failed request can 
 
 import math
 import threading
+from collections.abc import Iterable, Set
 from dataclasses import dataclass
 from time import monotonic
 from weakref import WeakKeyDictionary
@@ -52,6 +53,31 @@ def unknown_field(cluster: Cluster, resource: Resource, rule: BaseRule) -> Block
         answer = _Answer(blocker, min(check.expires, monotonic() + SCHEMA_LIFETIME))
         cache.remember(question, answer)
     return answer.blocker
+
+
+class SoundRules:
+    """Picks the rules that have no unknown field. A judge of many objects makes one for its cluster and kind.
+
+    It remembers them for a second, because even `unknown_field` takes long if it is called for each rule and object.
+    """
+
+    def __init__(self, cluster: Cluster, resource: Resource, rules: Iterable[BaseRule]) -> None:
+        self._cluster = cluster
+        self._resource = resource
+        self._rules = {rule.name: rule for rule in rules}
+        self._sound_names: set[str] = set()
+        self._expires = -math.inf
+
+    def among(self, names: Set[str]) -> Set[str]:
+        """Return those of the names whose rules read only fields that the kind has."""
+        if self._expires <= monotonic():
+            self._sound_names = set()
+            self._expires = monotonic() + 1
+        sound_names = self._sound_names
+        for name in names - sound_names:
+            if not unknown_field(self._cluster, self._resource, self._rules[name]):
+                sound_names.add(name)
+        return names & sound_names
 
 
 @dataclass(frozen=True)

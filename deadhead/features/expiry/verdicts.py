@@ -23,7 +23,7 @@ from deadhead.fleet.clocks import Clocks
 from deadhead.fleet.selection import why_not_selected
 from deadhead.kube.objects import Obj, Resource, describe_finalizers, terminating
 from deadhead.safety.decision import as_blocked
-from deadhead.safety.fields import unknown_field
+from deadhead.safety.fields import SoundRules
 from deadhead.safety.gaps import TOO_SLOW
 from deadhead.safety.marks import announced_time, has_an_endless_ttl
 from deadhead.safety.protection import exempt_from_expiry, needs_an_opt_in
@@ -176,11 +176,11 @@ class Judge:
         self, obj: Obj, surroundings: Surroundings, now: float, *, early: EarlyRequest | None
     ) -> list[Verdict]:
         """List the verdicts of the rules that match the object, or that may."""
-        ruled_out = self._prefilter.ruled_out(obj, now)
+        # A misspelt field makes `when` false too, and the rule's safeguards must not be lost by that.
+        ruled_out = self._sound_rules.among(self._prefilter.ruled_out(obj, now))
         verdicts = []
         for rule in self.rules:
-            # A misspelt field makes `when` false too, and the rule's safeguards must not be lost by that.
-            if rule.name in ruled_out and not unknown_field(surroundings.cluster, self.resource, rule):
+            if rule.name in ruled_out:
                 if rule.counts_from_first_match:
                     self.clocks.stop(rule.match_hash, obj)
             elif verdict := judge_by_rule(
@@ -241,6 +241,10 @@ class Judge:
     @cached_property
     def _peers(self) -> Peers:
         return Peers(self.resource, self.rules, self.judge_by_ttl, self.metadata_only)
+
+    @cached_property
+    def _sound_rules(self) -> SoundRules:
+        return SoundRules(self.readings.cluster, self.resource, self.rules)
 
     @cached_property
     def _prefilter(self) -> Prefilter:
