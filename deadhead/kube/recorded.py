@@ -73,8 +73,9 @@ class RecordedCluster(Cluster):
         self._pool.shutdown(wait=False)
 
     def stop(self) -> None:
-        """Drop the lists that have not begun, so that an interrupted command need not wait for them."""
+        """Free the recording. Drop the lists that have not begun, so that an interrupted command need not wait."""
         self._pool.shutdown(wait=False, cancel_futures=True)
+        self._objects.clear()
 
     @cached_property
     def failures(self) -> dict[str, DeadheadError]:

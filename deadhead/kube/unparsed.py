@@ -5,6 +5,7 @@ many objects, and needs the structure of only the few that have that name. So `C
 `parse_only_metadata`, which leaves the other fields as raw JSON, and keeps each object as an `Unparsed`.
 """
 
+from functools import lru_cache
 from typing import Any, NamedTuple, TypedDict
 
 import msgspec
@@ -27,7 +28,8 @@ class Unparsed(NamedTuple):
         """Convert an object, whose fields may be parsed or raw."""
         metadata = obj["metadata"]
         field_managers = metadata.pop("managedFields", None)
-        text = msgspec.json.encode(obj)
+        # msgspec leaves spare room at the end of its result, which a copy does not have.
+        text = bytes(memoryview(msgspec.json.encode(obj)))
         if field_managers:
             metadata["managedFields"] = field_managers
         return Unparsed({"apiVersion": obj["apiVersion"], "kind": obj["kind"], "metadata": metadata}, text)
@@ -77,7 +79,15 @@ def parse_only_metadata(body: bytes) -> Obj:
     try:
         page: Obj = dict(_PAGE_DECODER.decode(body))
         for item in page.get("items") or ():
-            item["metadata"] = _METADATA_DECODER.decode(item.get("metadata", b"{}"))
+            metadata = item["metadata"] = _METADATA_DECODER.decode(item.get("metadata", b"{}"))
+            if entries := metadata.get("managedFields"):
+                metadata["managedFields"] = _field_managers(*(str(entry.get("manager", "")) for entry in entries))
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise Transient(f"the answer is not a list of objects: {error}") from None
     return page
+
+
+@lru_cache(maxsize=256)
+def _field_managers(*names: str) -> list[_FieldManager]:
+    """Return one list for all objects that have these field managers, as most have the same. Never change it."""
+    return [{"manager": name} for name in names]

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from deadhead.base.errors import DeadheadError, InvalidInput
+from deadhead.base.memory import share_one_pool_between_threads
 from deadhead.features.expiry.scan import Scan, scan
 from deadhead.features.expiry.scan.findings import ScanResult, by_cost
 from deadhead.features.expiry.scan.totals import total_of, totals_by
@@ -61,6 +62,7 @@ def scan_fleet(
 ) -> FleetScan:
     """Scan the clusters that `--cluster` covers. A cluster that fails becomes an error, and the others go on."""
     validate(_Arguments, {"namespace": namespace}, "arguments")
+    share_one_pool_between_threads()
     given_prices = None if prices is None else _parse_prices(prices)
     snapshot = load_snapshot(selector=selector, only_reads=True)
     note_absent_clusters(snapshot, cluster_pattern)
