@@ -52,6 +52,11 @@ class _Key(NamedTuple):
     def name(self) -> str:
         return self.path.rpartition(".")[2]
 
+    @property
+    def meaning(self) -> str:
+        """The field's docstring. A new field may lack one, and a test says so."""
+        return str(self.schema.get("description", ""))
+
 
 def _policy_page() -> str:
     order = list(example_policy())
@@ -83,7 +88,7 @@ def _describe(key: _Key, described: list[_Key]) -> Iterator[str]:
     """Yield the paragraphs about a key and those below it. A key that is `described` already is only linked to."""
     described.append(key)
     yield f"{'###' if '.' in key.path else '##'} `{key.path}`"
-    yield key.schema["description"]
+    yield key.meaning
 
     inner_keys = list(_keys_in(key.schema, key.path))
     is_only_a_holder = inner_keys and "oneOf" not in key.schema
@@ -130,8 +135,8 @@ def _inline(value: object) -> str:
 
 
 def _first_paragraph(key: _Key) -> str:
-    paragraph, _, _ = key.schema["description"].partition("\n\n")
-    return str(paragraph).replace("\n", " ")
+    paragraph, _, _ = key.meaning.partition("\n\n")
+    return paragraph.replace("\n", " ")
 
 
 def _link(text: str, heading: str) -> str:

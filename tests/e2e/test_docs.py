@@ -45,6 +45,8 @@ def write_kubeconfigs(policy_text, plane, folder):
 def test_a_pasted_example_prints_a_plan_and_writes_nothing(text, littered_plane, redis_server, tmp_path):
     write_kubeconfigs(text, littered_plane, tmp_path)
     policy = written_to(tmp_path, text)
+    if policy.ttl and (rules_file := yaml.safe_load(text)["ttl"].get("rulesFile")):
+        (tmp_path / rules_file).write_text("rules: [{id: pods, resources: [pods], jmespath: metadata, ttl: 1s}]")
     env = {"KUBECONFIG": str(littered_plane.kubeconfig), "DEADHEAD_REDIS_URL": redis_server.url}
 
     command = deadhead("run", "-o", "json", env=env, cwd=tmp_path)
@@ -53,5 +55,6 @@ def test_a_pasted_example_prints_a_plan_and_writes_nothing(text, littered_plane,
     assert command.status != BAD_INPUT
     assert not littered_plane.writes()
     planned = {result["name"] for result in command.json["results"] if result["outcome"] == "would-delete"}
-    covers_pods = policy.clusters_of("pods") or (policy.ttl and policy.ttl.covers_resource("pods"))
+    collects_pods = any(policy.covers("pods", cluster) for cluster in policy.named_clusters)
+    covers_pods = collects_pods or (policy.ttl and policy.ttl.covers_resource("pods"))
     assert planned == (set(POD_NAMES) if covers_pods else set())
