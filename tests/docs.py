@@ -1,7 +1,10 @@
 """Takes commands and files out of the docs, so that the tests run what a reader would."""
 
 import re
+import shlex
 from pathlib import Path
+
+from deadhead.base.processes import python
 
 CHECKOUT = Path(__file__).parents[1]
 
@@ -21,6 +24,14 @@ def commands_under(heading, page="deploying.md", source=CHECKOUT):
     return script
 
 
+def write_launcher(folder):
+    """Write a program called `deadhead` into the folder, so that the docs' commands find it on their PATH."""
+    launcher = folder / "deadhead"
+    launcher.write_text(f'#!/bin/sh\nexec {shlex.join(python("producers"))} "$@"\n')
+    launcher.chmod(0o755)
+    return launcher
+
+
 def installation_step(number):
     """Return the commands of one numbered step of the guide to installing."""
     page = "guides/install.md"
@@ -28,6 +39,4 @@ def installation_step(number):
     return commands_under(heading, page)
 
 
-BUILD_THE_IMAGE, MAKE_THE_SECRETS, INSTALL_THE_CHART, CHECK_THE_CHART, UPGRADE_THE_CHART = map(
-    installation_step, range(1, 6)
-)
+BUILD_THE_IMAGE, MAKE_THE_SECRETS, INSTALL_THE_CHART, CHECK_THE_CHART = map(installation_step, range(1, 5))

@@ -58,7 +58,7 @@ class Processes:
         self._redis = store.redis
 
     def report_in(self, process: Heartbeat) -> list[str]:
-        """Store a process's heartbeat, with the present time. Return all heartbeats, as `stored` does."""
+        """Store a process's heartbeat, with the present time. Return the heartbeats of all processes."""
         stamped = process.model_copy(update={"seen": self._store.now(), "skew": self._store.skew()})
         pipe = self._redis.pipeline()
         pipe.hset(keys.PROCESSES, process.name, stamped.model_dump_json())
@@ -71,14 +71,10 @@ class Processes:
         """Remove a process that is stopping, so that the others need not wait for it to fall silent."""
         self._redis.hdel(keys.PROCESSES, name)
 
-    def stored(self) -> list[str]:
-        """Read the heartbeats, for a caller that has several questions about them."""
-        return list(self._redis.hvals(keys.PROCESSES))
-
     def alive(self, role: Role | None = None, stored: list[str] | None = None) -> list[Heartbeat]:
         """Return the live processes that have the role, or all of them, by name. Remove those that are silent."""
         if stored is None:
-            stored = self.stored()
+            stored = self._redis.hvals(keys.PROCESSES)
         everyone = sorted(map(Heartbeat.model_validate_json, stored), key=lambda process: process.name)
         cutoff = self._store.now() - SILENT_AFTER
         if silent := [process.name for process in everyone if process.seen < cutoff]:

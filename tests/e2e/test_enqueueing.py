@@ -19,6 +19,7 @@ from deadhead.ledger.keys import EVENTS
 from deadhead.sandbox.admin import EVICTED
 from deadhead.schema.events import MAX_EVENT_BYTES, Event, parse_event
 from tests.commands import invoke
+from tests.docs import write_launcher
 from tests.harness import outcomes
 
 PAGE = Path(__file__).parents[2] / "docs" / "enqueueing.md"
@@ -44,9 +45,7 @@ def test_every_example_in_the_docs_runs(system, admin, namespace, tmp_path):
     port = free_port()
 
     # The examples find `deadhead` and the other tools on their PATH.
-    shim = tmp_path / "deadhead"
-    shim.write_text(f'#!/bin/sh\nexec {shlex.join(python("producers"))} "$@"\n')
-    shim.chmod(0o755)
+    write_launcher(tmp_path)
     tools = [str(find_binary(name).parent) for name in ("redis-server", "curl", "openssl")]
     path = os.pathsep.join([str(tmp_path), *tools, os.environ["PATH"]])
     env = system.env | {"PATH": path, "no_proxy": "*"}

@@ -3,7 +3,6 @@
 import os
 import re
 import secrets
-import shlex
 import subprocess
 
 import yaml
@@ -12,6 +11,7 @@ from deadhead.base.binaries import fetch_binary, find_binary
 from deadhead.base.processes import free_port, python, wait_for
 from deadhead.kube.objects import NAMESPACE, terminating
 from tests.api import client_at
+from tests.docs import write_launcher
 from tests.helm import CLUSTER_ROLE, cluster_role, config_map
 from tests.policies import ROOT
 
@@ -43,9 +43,7 @@ def test_the_guide_leads_from_a_deploy_to_a_closed_preview(system, admin, helm, 
     preview = f"preview-{number}"
     port = free_port()
     helm.chart(config_map(), cluster_role()).rename(tmp_path / "chart")
-    shim = tmp_path / "deadhead"
-    shim.write_text(f'#!/bin/sh\nexec {shlex.join(python("producers"))} "$@"\n')
-    shim.chmod(0o755)
+    write_launcher(tmp_path)
     tools = [fetch_binary("helm"), *map(find_binary, ("curl", "openssl", "jq"))]
     path = os.pathsep.join([str(tmp_path), *(str(tool.parent) for tool in tools), os.environ["PATH"]])
 

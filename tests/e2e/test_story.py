@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -13,6 +12,7 @@ from deadhead.base.binaries import find_binary
 from deadhead.base.processes import free_port, python, wait_for
 from deadhead.kube.mark_keys import KEEP_UNTIL
 from deadhead.kube.objects import annotations
+from tests.docs import write_launcher
 from tests.environments import workload
 from tests.receivers import Hooks
 
@@ -30,9 +30,7 @@ class Examples:
         self.not_yet_run = [(language, code) for language, code in blocks if language in ("sh", "python")]
 
         # The examples call `deadhead` and `curl` by name.
-        launcher = folder / "deadhead"
-        launcher.write_text(f'#!/bin/sh\nexec {shlex.join(python("producers"))} "$@"\n')
-        launcher.chmod(0o755)
+        write_launcher(folder)
         path = os.pathsep.join([str(folder), str(find_binary("curl").parent), os.environ["PATH"]])
         self._env = os.environ | env | {"PATH": path, "no_proxy": "*", "TOKEN": TOKEN}
         self._folder = folder

@@ -7,8 +7,8 @@ import signal
 import subprocess
 
 from deadhead.base.binaries import fetch_binary, find_binary
-from deadhead.base.processes import Process, free_port, python, wait_for
-from tests.docs import CHECKOUT
+from deadhead.base.processes import Process, free_port, wait_for
+from tests.docs import CHECKOUT, write_launcher
 
 _HEADING_OR_BLOCK = re.compile(r"^#+ ([^\n]+)|^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
@@ -30,9 +30,7 @@ class Reader:
             if language:  # A block without a language shows output.
                 self.blocks.append((heading, language, code))
 
-        launcher = folder / "deadhead"
-        launcher.write_text(f'#!/bin/sh\nexec {shlex.join(python("producers"))} "$@"\n')
-        launcher.chmod(0o755)
+        launcher = write_launcher(folder)
         tools = [launcher, fetch_binary("kubectl"), find_binary("redis-server")]
         self.env = {
             "PATH": os.pathsep.join([*(str(tool.parent) for tool in tools), os.environ["PATH"]]),
