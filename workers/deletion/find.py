@@ -26,6 +26,7 @@ from workers.deletion import FAILURES_BEFORE_BACKOFF, map_in_threads
 from workers.deletion.reading import WORTH_A_LIST, Allowance, ObjectKey, read_together
 from workers.engine.context import Context
 from workers.engine.endings import Continue, Done, Next, RequeueAfter
+from workers.engine.recorder import GONE_AFTER_A_LOST_ANSWER
 from workers.engine.step import Step
 
 Judged = tuple[Scope, Obj, Verdict]
@@ -56,7 +57,7 @@ def find_by_name(ctx: Context[Batch], scope: Scope, reason_if_no_rule: str, keep
     obj = ctx.read(scope.resource, metadata_only=scope.metadata_only)
     if isinstance(obj, Done):
         if ctx.guard.was_deleted_by_an_earlier_attempt(ctx.event.uid or ctx.job.memory.uid):
-            return ctx.done(Outcome.DELETED, "it is gone, after an earlier attempt to delete it whose answer was lost")
+            return ctx.done(Outcome.DELETED, GONE_AFTER_A_LOST_ANSWER)
         return obj
     verdict = ctx.judge(scope, obj) or Verdict(delete=False, rule="", reason=reason_if_no_rule)
     if verdict.delete or keep:

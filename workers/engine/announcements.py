@@ -40,6 +40,8 @@ class Announcements:
         self._job = ctx.job
         self._step_runs_again = step_runs_again
         self._results = list(ctx.findings.results.values())
+        deleted_uids = {result.uid for result in self._results if result.outcome is Outcome.DELETED}
+        self._results += [result for result in ctx.recorder.late_deletions if result.uid not in deleted_uids]
         self._is_silent = ctx.guard.dry_run or ctx.job.is_incidental
         self._new_tokens: dict[str, list[str]] = {}
         """The tokens of what this step announces for the first time, by UID."""
@@ -59,13 +61,10 @@ class Announcements:
         if self._is_silent:
             return
 
-        notify = self._ctx.policy.notify
         notices = [*self._ctx.guard.notices.ready, *self._new_questions()]
-        if notify:
+        if self._ctx.policy.notify:
             notices += self._notices_about_results(change.job, results)
-        notices = [notice.model_copy(update={"action": self._job.event.action}) for notice in notices]
-        if notify and notices:
-            self._ledger.outbox.post(notify, notices, change.pipe)
+        notices = self._post(change, notices)
 
         event_notices = [notice.without_labels() for notice in notices if self._becomes_a_kubernetes_event(notice)]
         if event_notices:
@@ -77,11 +76,8 @@ class Announcements:
         deletions = [result for result in self._results if result.outcome is Outcome.DELETED]
         deletions = self._ledger.totals.without_repeated_deletions(change.pipe, deletions)
         self._ledger.totals.count(change.pipe, self._job.event.action, deletions, self._still_leaving(deletions))
-        notify = self._ctx.policy.notify
-        if notify and deletions and not self._is_silent:
-            action = {"action": self._job.event.action}
-            notices = [self._notice_about(result, "deleted").model_copy(update=action) for result in deletions]
-            self._ledger.outbox.post(notify, notices, change.pipe)
+        if not self._is_silent:
+            self._post(change, [self._notice_about(result, "deleted") for result in deletions])
 
     def mark_as_announced(self) -> None:
         """Log the dry run's new verdicts, and note in the object records what has been announced.
@@ -99,6 +95,14 @@ class Announcements:
         self._ledger.dry_runs.note(new_verdicts, self._ctx.policy.retention.audit)
         self._ledger.objects.change({uid: _add_tokens(tokens) for uid, tokens in self._new_tokens.items()})
         self._ctx.guard.notices.remember_announced_causes()
+
+    def _post(self, change: Change, notices: list[Notice]) -> list[Notice]:
+        """Name the job's action in each notice, and post them to the policy's channels. Return them as posted."""
+        notices = [notice.model_copy(update={"action": self._job.event.action}) for notice in notices]
+        notify = self._ctx.policy.notify
+        if notify and notices:
+            self._ledger.outbox.post(notify, notices, change.pipe)
+        return notices
 
     def _record_promised_times(self) -> None:
         """Store the time that each warning names in its object's record, before anyone is told of that time."""

@@ -5,7 +5,8 @@ cluster refused its deletion. The recorder turns each of those into a transition
 writes a batch of them at a time. When the step ends, `close` reads from its results which objects went.
 
 A deletion that happens unseen leaves a record behind. So a sweep also ends the records of the objects that it did not
-meet, and a read by name ends those of earlier objects with that name.
+meet, and a read by name ends those of earlier objects with that name. If such an object went by a request of Deadhead's
+whose answer was lost, its record is the last trace of it, and the deletion is counted and announced from there.
 """
 
 import math
@@ -31,7 +32,7 @@ from deadhead.safety.marks import announced_time
 from deadhead.safety.protection import REJECTED_RULE, is_a_protection
 from deadhead.safety.scope import Scope
 from deadhead.schema.fields import BATCH_SIZE
-from deadhead.schema.results import ObjectResult, Outcome, Result, Verdict, savings_in
+from deadhead.schema.results import ObjectResult, Outcome, Result, Verdict, result_for, savings_in
 
 SAFETY_NET = 15 * MINUTE
 """While a job has an object, the object is looked at after this many seconds, in case that job is lost."""
@@ -42,6 +43,7 @@ KEPT_RECHECK = HOUR
 """No watch shows when a cover or a dependent changes, so an object that one of them keeps is looked at this often."""
 KEPT_BY_OTHERS = ("protect.cascade", "protect.covered")
 """These rules say that a dependent or a cover keeps the object."""
+GONE_AFTER_A_LOST_ANSWER = "it is gone, after an earlier attempt to delete it whose answer was lost"
 
 _ENDED = (Outcome.DELETED, Outcome.GONE, Outcome.REPLACED)
 _LEAVING = {Outcome.DELETING: ObjectState.DELETING, Outcome.STUCK: ObjectState.STUCK}
@@ -70,7 +72,11 @@ class Recorder:
         self.clocks = StoredClocks(ledger, job.cluster, self._cache, self._change)
         self.refusals: set[str] = set()
         """The UIDs of the objects whose deletion was refused for good."""
+        self.late_deletions: list[Result] = []
+        """Deletions by earlier jobs, which ended before they could learn that their request had worked."""
         self._pending: dict[str, list[Transition]] = {}
+        self._missing: set[str] = set()
+        """The UIDs of the objects that this step has found gone, and has not reported as deleted."""
         self._written: dict[str, float] = {}
         """When this step has itself last changed each record, which does not make its later decisions stale."""
         self._found: dict[Address, str | None] = {}
@@ -237,6 +243,8 @@ class Recorder:
         for place in missing:
             # An object that the list would have shown is gone. One outside the scope may well be there.
             would_be_listed = not resource.namespaced or scope.includes({"metadata": {"namespace": place.namespace}})
+            if would_be_listed:
+                self._missing.add(place.uid)
             self._edit_if_ours(place.uid, transitions.gone if would_be_listed else transitions.released)
 
     def objects_to_wait_with(self, uids: Iterable[str]) -> set[str]:
@@ -253,6 +261,8 @@ class Recorder:
         """Record what the step's results say has gone or is leaving, and write all that is still queued."""
         for result in results:
             if result.uid and result.outcome in _ENDED:
+                if result.outcome is not Outcome.DELETED:
+                    self._missing.add(result.uid)
                 self._change(result.uid, transitions.gone)
             elif result.outcome in _LEAVING and (place := self._place_in(result)):
                 plan = self._plan(_LEAVING[result.outcome], result, result.rule, dry_run)
@@ -275,6 +285,24 @@ class Recorder:
             if has_new_records and self._job.origin.identity:
                 self._ledger.objects.note_identity(self._job.cluster, self._job.origin.identity)
         self._wake_jobs_that_lost_their_objects(changed.values())
+        for uid, (before, after) in changed.items():
+            if before and not after and uid in self._missing:
+                self._note_if_deleted_earlier(before)
+
+    def _note_if_deleted_earlier(self, record: ObjectRecord) -> None:
+        """Add a late deletion for an object that has gone while it was due, if Deadhead has asked for that."""
+        place = record.place
+        plan = record.plan
+        # Another job that has the object will report the deletion itself, and knows more about it.
+        if not plan or plan.state.is_ahead or self._is_with_another_job(record):
+            return
+        if self._ledger.limits.may_have_deleted(place.uid):
+            metadata = {"uid": place.uid, "namespace": place.namespace, "name": place.name}
+            outline = {"apiVersion": place.api_version, "kind": place.kind, "metadata": metadata}
+            verdict = Verdict(delete=True, rule=plan.rule or "", reason=GONE_AFTER_A_LOST_ANSWER, owner=record.owner)
+            self.late_deletions.append(
+                result_for(place.action, place.cluster, outline, Outcome.DELETED, verdict.reason, why=verdict)
+            )
 
     def _wake_jobs_that_lost_their_objects(self, changes: Iterable[Changed]) -> None:
         """Wake each held job from which this job has taken over an object, so that it finds that out and lets go."""
@@ -292,6 +320,9 @@ class Recorder:
         for record, address in self._records_at(list(self._found)):
             # A record that is newer than this step may be about an object that was created after the step's read.
             if record.place.uid != self._found[address] and record.updated <= self._began:
+                # A job may go on with its own object after that has vanished. Its result then says what became of it.
+                if record.place.uid != (self._job.event.uid or self._job.memory.uid):
+                    self._missing.add(record.place.uid)
                 self._change(record.place.uid, transitions.gone)
 
     def _places_in(self, group: RecordGroup, namespace: str) -> dict[str, Place]:

@@ -13,6 +13,7 @@ from deadhead.features.shoots.stages import WARNED_AT
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube.mark_keys import HIBERNATED_AT, KEEP
 from deadhead.kube.objects import SHOOT, annotations
+from deadhead.ledger.queue.job import WATCHER, State
 from deadhead.operations import plan as planning
 from deadhead.sandbox.garden import HANG_ANNOTATION, Gardenlet, plant_shoot, remove_shoot
 from deadhead.sandbox.kyma import (
@@ -22,9 +23,11 @@ from deadhead.sandbox.kyma import (
     plant_kyma_shoot,
 )
 from deadhead.sandbox.web import CLOSE_CONNECTION, Reply
+from deadhead.schema.events import Event
 from deadhead.schema.policy import load_policy
 from tests.harness import outcomes
 from tests.holds import lift_pauses
+from tests.proxy import status_reply
 
 ATTEMPTS = 3
 QUICK_RETRIES = {
@@ -42,7 +45,7 @@ def manager(admin, namespace):
 def configure(system, plane, namespace, broker, provisioner, manager):
     """Writes a policy with all three routes, under which every shoot in the test's namespace is stale."""
 
-    def configure(kyma=None, sections=None, **settings):
+    def configure(kyma=None, sections=None, via=plane, **settings):
         routes = {
             "brokerUrl": broker.url,
             "provisionerUrl": f"{provisioner.url}/graphql",
@@ -50,7 +53,7 @@ def configure(system, plane, namespace, broker, provisioner, manager):
             "runtimesNamespace": namespace,
         }
         shoots = {"namespaces": [namespace], "maxAge": "1ms", "kyma": routes | (kyma or {}), **settings}
-        system.policy(via=plane, shoots=shoots, **({"retries": QUICK_RETRIES} | (sections or {})))
+        system.policy(via=via, shoots=shoots, **({"retries": QUICK_RETRIES} | (sections or {})))
 
     return configure
 
@@ -331,6 +334,65 @@ def test_a_deprovisioning_whose_answer_is_lost_counts_as_a_deletion(system, admi
     system.worker()
 
     assert outcomes(system.do("shoot.retire", namespace=namespace, name="lost")) == {"lost": "deleted"}
+
+
+@pytest.fixture
+def blocked_after_a_lost_answer(system, admin, namespace, broker, proxy, hooks, configure, plant):
+    """Has the watcher ask for a shoot with two instances, and returns its event once the shoot has vanished.
+
+    The answer about the first instance is lost. The retry is blocked, as the namespace's Services cannot be listed.
+    """
+    shoot = plant("twins")
+    broker.add(shoot, "twins-1")
+    broker.add(shoot, "twins-2")
+
+    def lose_the_first_answer_and_fail_the_second_call(request):
+        if request.method != "DELETE":
+            return None
+        if broker.instances.pop("twins-1", None):
+            return CLOSE_CONNECTION
+        broker.intercept = lambda _: None
+        proxy.intercept = lambda call: status_reply(500) if call.path.endswith("/services") else None
+        return Reply(503)
+
+    broker.intercept = lose_the_first_answer_and_fail_the_second_call
+    # The backoff outlasts the evidence that the first attempt has read.
+    retries = {"shoot.deprovision": {"backoff": "1m"}}
+    configure(via=proxy, sections={"retries": retries, "notify": {"routes": [hooks.route("ops")]}})
+    system.worker()
+    event = Event(action="shoot.retire", cluster="default", namespace=namespace, name="twins")
+    system.ledger.stream.append(event, WATCHER)
+    wait_for(lambda: list(system.ledger.jobs.in_states(State.RETRYING)), "the first attempt to fail")
+    system.skip(120)
+    system.rest()
+    assert system.ledger.objects.get(shoot["metadata"]["uid"]).state == "blocked"
+    remove_shoot(admin, shoot)
+    proxy.intercept = lambda _: None
+    return event
+
+
+def test_a_blocked_retry_forgets_neither_the_deletion_nor_the_other_instance(
+    system, broker, hooks, blocked_after_a_lost_answer
+):
+    system.ledger.stream.append(blocked_after_a_lost_answer, WATCHER)
+
+    assert [notice["name"] for notice in hooks.awaited("ops", "deleted")] == ["twins"]
+    assert broker.started["twins-2"] == 1
+    assert system.ledger.totals.outcomes()["shoot.retire", "deleted"] == 1
+
+
+@pytest.mark.parametrize("named", [{}, {"name": "twins"}], ids=["by a sweep", "by name"])
+def test_a_deletion_that_its_job_never_saw_is_announced_when_the_shoot_is_missed(
+    system, namespace, hooks, blocked_after_a_lost_answer, named
+):
+    [job] = system.ledger.jobs.in_states(State.HELD)
+    system.ledger.controls.cancel(job.id, "test")
+    system.rest()
+
+    system.do("shoot.retire", namespace=namespace, **named)
+
+    assert [notice["name"] for notice in hooks.awaited("ops", "deleted")] == ["twins"]
+    assert system.ledger.totals.outcomes()["shoot.retire", "deleted"] == 1
 
 
 def test_approval_and_stages_come_before_every_route(

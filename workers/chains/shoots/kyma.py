@@ -178,9 +178,9 @@ def _as_denial_of_the_shoot(
     result = ctx.result(stale.shoot, denial.result.outcome, reason, stale.verdict)
     result = result.model_copy(update=denial.result.model_dump(include={"cause", "remedy", "due"}))
     decision = replace(denial.decision, obj=stale.shoot) if denial.decision else None
-    # Once the shoot has vanished, only a job can find what is left in Kyma. So if an operation has begun, the denial
+    # Once the shoot has vanished, only a job can find what is left in Kyma. So once Kyma has been asked, the denial
     # counts as a hold, which keeps the job. A denial by the decision would leave the waiting to the object record.
-    by_the_decision = denial.by_the_decision and not deprovisioning.begun
+    by_the_decision = denial.by_the_decision and not deprovisioning.since
     return replace(denial, result=result, decision=decision, by_the_decision=by_the_decision)
 
 
