@@ -29,6 +29,6 @@ def namespaces_to_list(namespaces: Iterable[str]) -> list[str | None]:
     Plain names are listed one by one. A pattern takes one list across all namespaces, for which the result is `[None]`.
     """
     distinct = dict.fromkeys(namespaces)
-    if any(is_pattern(namespace or "") for namespace in distinct):
+    if any(is_pattern(namespace) for namespace in distinct):
         return [None]
     return list(distinct)

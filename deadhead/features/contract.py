@@ -133,7 +133,7 @@ class Watch:
     bundle: Bundle | None = None
     """Merges the events about single objects during a storm. Without it, each event is sent by itself."""
     needs_event: Callable[[Any, Any], bool] = lambda _old_key, new_key: new_key is not None
-    """Tells from the old and the new key whether a change calls for the event. It is not asked about deletions."""
+    """Tells from the old and the new key whether a change calls for the event. The new key is never None."""
 
     # What the watcher itself writes to the object records. It does so because a worker might look too late to see a
     # short-lived change. Each of these writes can only delay a deletion.

@@ -25,9 +25,6 @@ class BlobStore:
         raw = self._redis.get(self._family.of(name))
         return None if raw is None else orjson.loads(raw)
 
-    def has(self, name: str) -> bool:
-        return bool(self._redis.exists(self._family.of(name)))
-
     def names(self) -> set[str]:
         """Return every name in the family. This scans all of Redis's keys."""
         prefix = self._family.of("")

@@ -394,14 +394,10 @@ class _ObjectReader:
             # A person's word about a Helm release must keep its Namespace too, so the releases count as contents.
             releases = [release_from(records[-1]) for records in group_records(survey.objects.values()).values()]
             return SearchResult((*survey.objects.values(), *releases), tuple(survey.gaps))
-        if is_a(CRD, obj):
-            instances = self._value_of(self._readings.read(("instances", name), partial(self._instances_of, obj)))
-            return (
-                SearchResult(gaps=(instances,))
-                if isinstance(instances, EvidenceGap)
-                else SearchResult(tuple(instances))
-            )
-        return SearchResult()
+        instances = self._value_of(self._readings.read(("instances", name), partial(self._instances_of, obj)))
+        if isinstance(instances, EvidenceGap):
+            return SearchResult(gaps=(instances,))
+        return SearchResult(tuple(instances))
 
     def _instances_of(self, crd: Obj) -> list[Obj] | EvidenceGap:
         try:

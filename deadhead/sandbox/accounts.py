@@ -19,7 +19,6 @@ def kubeconfig_with_roles(
     plane: ControlPlane,
     policy: Policy,
     *,
-    cluster: str = "default",
     options: RoleOptions | None = None,
     extra_grants: Sequence[Grant] = (),
 ) -> Path:
@@ -30,7 +29,7 @@ def kubeconfig_with_roles(
     them.
     """
     admin = plane.admin
-    needs = RolePlanner(policy, cluster, lambda: admin.cluster.discovery(fresh=True), options or RoleOptions())
+    needs = RolePlanner(policy, "default", lambda: admin.cluster.discovery(fresh=True), options or RoleOptions())
     grants = sorted({*needs.grants(), *extra_grants})
 
     name = f"account-{secrets.token_hex(4)}"

@@ -23,6 +23,8 @@ REFUSAL_ANNOTATION = "sandbox.deadhead.io/refusal"
 """Admission refuses to delete a shoot with this annotation, and answers with the annotation's value."""
 HANG_ANNOTATION = "sandbox.deadhead.io/hangs"
 """The stand-ins never finish deleting a shoot or a Runtime with this annotation."""
+_DELETION_TAKES = 0.3
+"""A `Gardenlet` lets a shoot go this many seconds after its deletion has begun."""
 
 # These are parts of CEL expressions. `oldObject` is the shoot as it is stored, and `object` is what an update asks for.
 _ANNOTATIONS = "oldObject.metadata.?annotations.orValue({})"
@@ -173,11 +175,10 @@ class Gardenlet:
     The demo, tests and benchmarks run one wherever their shoots have finalizers.
     """
 
-    def __init__(self, admin: Admin, namespace: str | None = None, delay: float = 0.3) -> None:
-        """Serve the shoots of one namespace, or of all. Each goes `delay` seconds after its deletion has begun."""
+    def __init__(self, admin: Admin, namespace: str | None = None) -> None:
+        """Serve the shoots of one namespace, or of all."""
         self._admin = admin
         self._namespace = namespace
-        self._delay = delay
         self._stopped = threading.Event()
 
     def __enter__(self) -> Self:
@@ -199,7 +200,7 @@ class Gardenlet:
         existing = (("ADDED", shoot) for shoot in cluster.list(SHOOT, self._namespace))
         for change, shoot in chain(existing, changes):
             if change != "DELETED" and terminating(shoot) and HANG_ANNOTATION not in annotations(shoot):
-                threading.Timer(self._delay, self._remove_finalizers, [shoot]).start()
+                threading.Timer(_DELETION_TAKES, self._remove_finalizers, [shoot]).start()
 
     def _remove_finalizers(self, shoot: Obj) -> None:
         if self._stopped.is_set():

@@ -90,13 +90,14 @@ class TokenEndpoint(StandIn):
     A `BrokerStandIn` that is given this endpoint asks for them.
     """
 
-    def __init__(self, lifetime: float = 3600) -> None:
+    LIFETIME = 3600
+    """The seconds for which a new token is valid."""
+
+    def __init__(self) -> None:
         super().__init__()
         self.client_id = "deadhead"
         # The plus sign gives away a client that does not URL-encode its credentials.
         self.secret = f"s3+{secrets.token_hex(8)}"
-        self.lifetime = lifetime
-        """The seconds for which a new token is valid."""
         self.expiries: dict[str, float] = {}
         """When each token expires, in `time.monotonic` seconds. Clear this to revoke all tokens."""
 
@@ -113,8 +114,8 @@ class TokenEndpoint(StandIn):
             return Reply(400, {"error": "invalid_request"})
 
         token = secrets.token_hex(16)
-        self.expiries[token] = time.monotonic() + self.lifetime
-        return Reply(200, {"access_token": token, "token_type": "bearer", "expires_in": self.lifetime})
+        self.expiries[token] = time.monotonic() + self.LIFETIME
+        return Reply(200, {"access_token": token, "token_type": "bearer", "expires_in": self.LIFETIME})
 
 
 @dataclass

@@ -164,11 +164,9 @@ class Context(Generic[Data_co]):
             verdict = replace(verdict, labels=labels)
         return Candidate(resource, obj, verdict, deleted_at)
 
-    def decide(
-        self, obj: Obj, verdict: Verdict, stage: Stage = Stage.DELETE, at: float | None = None, whole: Obj | None = None
-    ) -> Decision:
+    def decide(self, obj: Obj, verdict: Verdict, stage: Stage = Stage.DELETE, whole: Obj | None = None) -> Decision:
         """Read the evidence about an object of the job's cluster, and get the Decision that the guard needs."""
-        return self.decider.decide(self.event.action, self.cluster, obj, verdict, stage, at, whole)
+        return self.decider.decide(self.event.action, self.cluster, obj, verdict, stage, whole=whole)
 
     def forecast(self, resource: Resource, obj: Obj) -> Result:
         """Say what the policy will do with an object of any kind, counting only the postponements written on it."""
@@ -189,14 +187,9 @@ class Context(Generic[Data_co]):
         owner = None if verdict and verdict.owner else self.owner(obj)
         return result_for(self.event.action, self.job.cluster, obj, outcome, reason, dependents, verdict, owner)
 
-    def report(
-        self, obj: Obj, outcome: Outcome, reason: str, verdict: Verdict | None = None, due: str | None = None
-    ) -> None:
+    def report(self, obj: Obj, outcome: Outcome, reason: str, verdict: Verdict | None = None) -> None:
         """Add a result about an object to the step's findings."""
-        result = self.result(obj, outcome, reason, verdict)
-        if due:
-            result = result.model_copy(update={"due": due})
-        self.findings.add(result)
+        self.findings.add(self.result(obj, outcome, reason, verdict))
 
     # Objects that are not deleted now
 

@@ -231,11 +231,9 @@ class Guard(Checks):
         call = partial(writes.apply, cluster, resource, manifest, manager, force=force)
         return self.call(cluster, manifest, "apply", verdict, call)
 
-    def create(
-        self, cluster: Cluster, resource: Resource, manifest: Obj, verdict: Verdict, manager: str = writes.MANAGER
-    ) -> Obj:
+    def create(self, cluster: Cluster, resource: Resource, manifest: Obj, verdict: Verdict) -> Obj:
         self._require_covered(cluster, manifest)
-        call = partial(writes.create, cluster, resource, manifest, manager)
+        call = partial(writes.create, cluster, resource, manifest)
         return self.call(cluster, manifest, "create", verdict, call)
 
     def post_event(self, cluster: Cluster, event: Obj, verdict: Verdict) -> None:

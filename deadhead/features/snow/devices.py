@@ -20,7 +20,7 @@ from deadhead.features.snow.addresses import host_and_port, may_be_dialled
 from deadhead.features.snow.credentials import CA_VARIABLE, CREDENTIALS_VARIABLE, Credentials, Login, holds_certificates
 from deadhead.kube.objects import Obj
 
-EXTRA_NEEDED = "talking to a Snow device needs the extra: pip install 'deadhead[snow]'"
+_EXTRA_NEEDED = "talking to a Snow device needs the extra: pip install 'deadhead[snow]'"
 TIMEOUT = 20
 """The seconds that a device has for one answer."""
 MAX_PAGES = 100
@@ -123,7 +123,7 @@ class Device:
             from botocore.awsrequest import AWSRequest
             from botocore.credentials import Credentials as AwsKeys
         except ImportError:
-            raise InvalidInput(EXTRA_NEEDED) from None
+            raise InvalidInput(_EXTRA_NEEDED) from None
 
         endpoint = host_and_port(self.address, port)
         request = AWSRequest("POST", f"https://{endpoint}/", headers, body.encode())

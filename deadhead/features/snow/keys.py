@@ -1,13 +1,12 @@
 """Makes and reads a cluster's default SSH key pair. The private key stays on the machine that runs the command.
 
-`cryptography` comes with the `snow` extra, so it is imported only when a key is needed.
+`cryptography` is imported only where it is used, because most commands never need it.
 """
 
 import os
 from pathlib import Path
 
 from deadhead.base.errors import InvalidInput
-from deadhead.features.snow.devices import EXTRA_NEEDED
 
 
 def private_key_path(cluster_name: str) -> Path:
@@ -20,10 +19,7 @@ def ensure_key_pair(path: Path) -> str:
 
     The private key is generated if there is none. An existing file is never replaced.
     """
-    try:
-        from cryptography.exceptions import UnsupportedAlgorithm
-    except ImportError:
-        raise InvalidInput(EXTRA_NEEDED) from None
+    from cryptography.exceptions import UnsupportedAlgorithm
 
     try:
         if not path.exists():

@@ -36,7 +36,7 @@ from deadhead.ledger.objects.transitions import Edit, Transition, gone, if_recor
 from deadhead.ledger.objects.updates import Update, update_for
 from deadhead.ledger.store import Store
 
-__all__ = ["Changed", "Name", "Objects", "Tally"]
+__all__ = ["Changed", "Name", "Objects"]
 
 RECORDS_PER_SCRIPT = 200
 """One script changes at most this many records, so that it does not block Redis for long."""

@@ -261,10 +261,8 @@ def _rule_key(rule: Rule, obj: Obj) -> Hashable:
     return None
 
 
-def _calls_for_an_event(old: ChangeKey | None, new: ChangeKey | None) -> bool:
+def _calls_for_an_event(old: ChangeKey | None, new: ChangeKey) -> bool:
     """Tell whether a change from one key to another needs a worker's look."""
-    if new is None:
-        return False
     if old is None or old.ttl_looks != new.ttl_looks or old.protection != new.protection:
         return True
     for before, after in zip(old.rule_keys, new.rule_keys, strict=True):
