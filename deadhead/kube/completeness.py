@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from deadhead.base.errors import Permanent, Transient
 from deadhead.kube.discovery import READYZ, Discovery, readiness_check
-from deadhead.kube.objects import API_SERVICE, CRD, Obj, Resource, condition, dig, labels, terminating
+from deadhead.kube.objects import API_SERVICE, CRD, Obj, Resource, labels, terminating, true_condition
 
 if TYPE_CHECKING:
     from deadhead.kube.cluster import Cluster
@@ -60,7 +60,7 @@ def _missing_custom_apis(discovery: Discovery, cluster: "Cluster", definitions: 
     for name in sorted(names - discovered):
         definition = cluster.find(CRD, None, name)
         # A CRD whose names were not accepted has no objects, and belongs in no discovery.
-        if definition and dig(condition(definition, "Established"), "status") == "True":
+        if definition and true_condition(definition, "Established"):
             spec = definition["spec"]
             missing += [f"{spec['group']}/{version['name']}" for version in spec["versions"] if version.get("served")]
     return missing

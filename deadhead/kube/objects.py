@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 from deadhead.base.errors import InvalidInput
 from deadhead.base.text import printable, shorten
-from deadhead.base.times import format_time
+from deadhead.base.times import format_time, parse_time
 
 Obj = dict[str, Any]
 
@@ -96,6 +96,16 @@ NODE = Resource("v1", "Node", "nodes", namespaced=False)
 EVENT = Resource("v1", "Event", "events")
 API_SERVICE = Resource("apiregistration.k8s.io/v1", "APIService", "apiservices", namespaced=False)
 CRD = Resource("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions", namespaced=False)
+DEPLOYMENT = Resource("apps/v1", "Deployment", "deployments")
+STATEFUL_SET = Resource("apps/v1", "StatefulSet", "statefulsets")
+DAEMON_SET = Resource("apps/v1", "DaemonSet", "daemonsets")
+CRON_JOB = Resource("batch/v1", "CronJob", "cronjobs")
+JOB = Resource("batch/v1", "Job", "jobs")
+REPLICA_SET = Resource("apps/v1", "ReplicaSet", "replicasets")
+REPLICATION_CONTROLLER = Resource("v1", "ReplicationController", "replicationcontrollers")
+SERVICE_ACCOUNT = Resource("v1", "ServiceAccount", "serviceaccounts")
+ROLE = Resource(f"{RBAC_GROUP}/v1", "Role", "roles")
+CLUSTER_ROLE = Resource(f"{RBAC_GROUP}/v1", "ClusterRole", "clusterroles", namespaced=False)
 
 
 @lru_cache(maxsize=1024)
@@ -142,10 +152,21 @@ def annotations(obj: Obj) -> dict[str, str]:
     return obj["metadata"].get("annotations") or {}
 
 
+def created_at(obj: Obj) -> float:
+    """Return when the object was created, or 0 if it does not say."""
+    return parse_time(obj["metadata"].get("creationTimestamp")) or 0
+
+
 def condition(obj: Obj, condition_type: str) -> Obj | None:
     """Return the entry of `status.conditions` that has this type, whatever its status."""
     conditions = dig(obj, "status", "conditions") or ()
     return next((entry for entry in conditions if entry.get("type") == condition_type), None)
+
+
+def true_condition(obj: Obj, condition_type: str) -> Obj | None:
+    """Return the object's condition of that type, but only if its status is True."""
+    found = condition(obj, condition_type)
+    return found if found and found.get("status") == "True" else None
 
 
 def controller(obj: Obj) -> Obj | None:

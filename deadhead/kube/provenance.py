@@ -7,13 +7,19 @@ which field manager wrote each key.
 """
 
 import json
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
+from deadhead.base.times import parse_time
 from deadhead.kube.mark_keys import RESTORED_FROM
 from deadhead.kube.objects import Obj, annotations, dig, object_name
 
 LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+OUR_FIELD_MANAGER = "deadhead"
+"""The field manager under which the server records Deadhead's writes, unless a write names another."""
+CONTROLLER_MANAGER = "kube-controller-manager"
+"""The field manager of Kubernetes' own controllers."""
 _LONGEST_NAME = 253
 """Kubernetes' limit on a name, in characters. An annotation can hold anything, so what it names is cut to this."""
 
@@ -70,6 +76,11 @@ def restored_from(obj: Obj, kind: str | None = None) -> FormerObject | None:
 
 def managed_fields(obj: Obj) -> list[Obj]:
     return obj["metadata"].get("managedFields") or []
+
+
+def last_write(entries: Iterable[Obj]) -> float:
+    """Return the latest time among some entries of `managedFields`, or 0 if none has a time."""
+    return max((parse_time(entry.get("time")) or 0 for entry in entries), default=0)
 
 
 def writers(obj: Obj, *path: str) -> list[Obj]:

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Mapping
 
 from deadhead.kube.mark_keys import ALREADY_HIBERNATED, HIBERNATED_AT
-from deadhead.kube.objects import Obj, annotations, condition, dig
+from deadhead.kube.objects import Obj, annotations, dig, true_condition
 
 STORAGE = "storageBytes"
 CPU = "cpuMillicores"
@@ -133,5 +133,5 @@ def machines_in(amounts: Mapping[str, float]) -> dict[str, int]:
 def has_finished(obj: Obj) -> bool:
     """Tell whether the object is a pod or a Kubernetes Job that has succeeded or failed."""
     if obj["kind"] == "Job":
-        return any(dig(condition(obj, ending), "status") == "True" for ending in ("Complete", "Failed"))
+        return any(true_condition(obj, ending) for ending in ("Complete", "Failed"))
     return obj["kind"] == "Pod" and dig(obj, "status", "phase") in ("Succeeded", "Failed")

@@ -11,11 +11,10 @@ from deadhead.kube.helm.reading import records_of
 from deadhead.kube.helm.releases import DRIVERS, helm_is_at_work, holds_releases, labels_for, release_from
 from deadhead.kube.objects import EVENT, Obj, Resource, describe
 from deadhead.kube.patches import APPLY, apply_body, apply_query
+from deadhead.kube.provenance import OUR_FIELD_MANAGER
 from deadhead.kube.queries import with_type
 from deadhead.kube.transport import METADATA
 
-MANAGER = "deadhead"
-"""The field manager under which the server records Deadhead's writes, unless the caller names another."""
 _MERGE_PATCH = "application/merge-patch+json"
 
 
@@ -44,14 +43,17 @@ def patch(cluster: Cluster, resource: Resource, obj: Obj, changes: Obj, subresou
     path = resource.path_of(obj)
     if subresource:
         path += f"/{subresource}"
-    return cluster._transport.request("PATCH", path, {"fieldManager": MANAGER}, body, content_type=_MERGE_PATCH)
+    return cluster._transport.request(
+        "PATCH", path, {"fieldManager": OUR_FIELD_MANAGER}, body, content_type=_MERGE_PATCH
+    )
 
 
 def patch_metadata(cluster: Cluster, resource: Resource, obj: Obj, metadata: Obj) -> Obj:
     """Change the metadata of the object with that UID, in whichever version it is. The reply has only its metadata."""
     body = {"metadata": metadata | {"uid": obj["metadata"]["uid"]}}
+    query = {"fieldManager": OUR_FIELD_MANAGER}
     return cluster._transport.request(
-        "PATCH", resource.path_of(obj), {"fieldManager": MANAGER}, body, accept=METADATA, content_type=_MERGE_PATCH
+        "PATCH", resource.path_of(obj), query, body, accept=METADATA, content_type=_MERGE_PATCH
     )
 
 
@@ -62,7 +64,7 @@ def apply(cluster: Cluster, resource: Resource, manifest: Obj, manager: str, *, 
     return cluster._transport.request("PATCH", path, query, apply_body(manifest), content_type=APPLY)
 
 
-def create(cluster: Cluster, resource: Resource, manifest: Obj, manager: str = MANAGER) -> Obj:
+def create(cluster: Cluster, resource: Resource, manifest: Obj, manager: str = OUR_FIELD_MANAGER) -> Obj:
     """Create an object, and raise Conflict if one of its name exists."""
     path = resource.path(manifest["metadata"].get("namespace"))
     return cluster._transport.request("POST", path, {"fieldManager": manager}, manifest)
@@ -71,7 +73,7 @@ def create(cluster: Cluster, resource: Resource, manifest: Obj, manager: str = M
 def post_event(cluster: Cluster, event: Obj) -> None:
     """Create a Kubernetes Event, and raise Conflict if it exists. The server need not send all of it back."""
     path = EVENT.path(event["metadata"].get("namespace"))
-    cluster._transport.request("POST", path, {"fieldManager": MANAGER}, event, accept=METADATA)
+    cluster._transport.request("POST", path, {"fieldManager": OUR_FIELD_MANAGER}, event, accept=METADATA)
 
 
 def _annotate_release(cluster: Cluster, release: Obj, annotations: dict[str, str | None]) -> Obj:

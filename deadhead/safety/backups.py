@@ -26,6 +26,7 @@ from deadhead.kube.objects import (
     terminating,
     type_of,
 )
+from deadhead.kube.provenance import CONTROLLER_MANAGER, managed_fields
 from deadhead.kube.server_warnings import collect_warnings
 from deadhead.safety.contents import comes_with_a_namespace
 from deadhead.safety.readings import Readings
@@ -49,7 +50,6 @@ _MADE_AGAIN_BY = {
     ("", "Pod"): {"PersistentVolumeClaim", "ResourceClaim"},
 }
 """The kinds that Kubernetes' own controllers make for an object, by that object's API group and kind."""
-_CONTROLLER_MANAGER = "kube-controller-manager"
 _SETTINGS_OF_AN_ACCOUNT = ("imagePullSecrets", "automountServiceAccountToken")
 
 
@@ -69,8 +69,8 @@ def needs_a_backup(obj: Obj) -> bool:
         return False
     if type_of(obj) == ("", "Endpoints"):
         # Only the Endpoints of a Service without a selector are written by people.
-        managers = {entry.get("manager") for entry in obj["metadata"].get("managedFields") or ()}
-        return _CONTROLLER_MANAGER not in managers
+        managers = {entry.get("manager") for entry in managed_fields(obj)}
+        return CONTROLLER_MANAGER not in managers
     if comes_with_a_namespace(obj):
         # The account `default` is made again, but without what people have added to it.
         return bool(labels(obj) or annotations(obj) or any(name in obj for name in _SETTINGS_OF_AN_ACCOUNT))

@@ -6,9 +6,8 @@ A team's own rule is blocked from taking another owner's object along, and a tea
 A forced deletion is also stopped if it could leave two copies of a pod running.
 """
 
-from deadhead.base.times import parse_time
-from deadhead.kube.objects import POD, SHOOT, Obj, cache_key, describe, dig, is_a
-from deadhead.kube.provenance import managed_fields
+from deadhead.kube.objects import POD, SHOOT, Obj, cache_key, created_at, describe, dig, is_a
+from deadhead.kube.provenance import OUR_FIELD_MANAGER, managed_fields
 from deadhead.safety import protection
 from deadhead.safety.evidence import ERASES, Dependent, Evidence
 from deadhead.safety.gaps import EvidenceGap, blocker_among
@@ -113,12 +112,13 @@ def _another_owners_dependent(evidence: Evidence, policy: Policy, verdict: Verdi
 def _comeback(evidence: Evidence, stopped_until: float) -> Blocker | None:
     """Block an object that was made again after each of three deletions, all within a day."""
     origin = evidence.origin
-    if not origin or (parse_time(origin["metadata"].get("creationTimestamp")) or 0) > stopped_until:
+    if not origin or created_at(origin) > stopped_until:
         return None
     # Whoever wrote first has made the object. Others may since have taken over some of its fields.
     entries = sorted(managed_fields(origin), key=lambda entry: entry.get("time") or "")
     makers = dict.fromkeys(entry.get("manager") for entry in entries if not entry.get("subresource"))
-    names = ", ".join(name for name in makers if name and name != "deadhead") or "something that leaves no name"
+    others = [name for name in makers if name and name != OUR_FIELD_MANAGER]
+    names = ", ".join(others) or "something that leaves no name"
     return Blocker(
         COMES_BACK,
         f"it has been deleted and made again three times in a day, by {names:.200}, so deleting it saves nothing",

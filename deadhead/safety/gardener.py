@@ -4,14 +4,14 @@ Deadhead usually retires shoots as a project member, and only a garden's operato
 refusal to list any other kind does not block a Shoot. A refusal to list one of these does.
 """
 
-from deadhead.kube.objects import CONFIG_MAP, SECRET, SHOOT, Resource
+from deadhead.kube.objects import CONFIG_MAP, ROLE, SECRET, SERVICE_ACCOUNT, SHOOT, Resource
 
 LISTED_BY_PROJECT_MEMBERS = (
     CONFIG_MAP,
     SECRET,
     Resource("v1", "ResourceQuota", "resourcequotas"),
-    Resource("v1", "ServiceAccount", "serviceaccounts"),
-    Resource("rbac.authorization.k8s.io/v1", "Role", "roles"),
+    SERVICE_ACCOUNT,
+    ROLE,
     Resource("rbac.authorization.k8s.io/v1", "RoleBinding", "rolebindings"),
     SHOOT,
     Resource(SHOOT.api_version, "NamespacedCloudProfile", "namespacedcloudprofiles"),

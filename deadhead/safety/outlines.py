@@ -8,7 +8,7 @@ from functools import lru_cache
 
 from deadhead.kube.helm.releases import is_release
 from deadhead.kube.objects import POD, SECRET, Obj, annotations, controller, dig, is_a, type_of
-from deadhead.kube.provenance import writers
+from deadhead.kube.provenance import CONTROLLER_MANAGER, writers
 from deadhead.safety.managers import (
     FLUX_FIELD_MANAGER,
     MANAGERS_KEYS,
@@ -96,7 +96,7 @@ def _is_a_deployments_copy(obj: Obj, key: str) -> bool:
     if not is_keep_key(key) or type_of(obj) != ("apps", "ReplicaSet"):
         return False
     field_managers = {entry.get("manager") for entry in writers(obj, "annotations", key)}
-    return dig(controller(obj), "kind") == "Deployment" and field_managers == {"kube-controller-manager"}
+    return dig(controller(obj), "kind") == "Deployment" and field_managers == {CONTROLLER_MANAGER}
 
 
 @lru_cache(maxsize=8192)

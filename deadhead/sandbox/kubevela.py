@@ -12,7 +12,7 @@ import orjson
 import zstandard
 
 from deadhead.features.kubevela.trackers import APP_NAME, APP_NAMESPACE, APP_REVISION, APP_UID, APPLICATION, TRACKER
-from deadhead.kube.objects import Obj, Resource
+from deadhead.kube.objects import DEPLOYMENT, SERVICE, Obj
 from deadhead.sandbox.admin import Admin, manifest
 
 READY = {
@@ -43,13 +43,13 @@ def deployment(namespace: str, name: str, replicas: int = 1) -> Obj:
     """Build the manifest of a Deployment whose pods have the label `app=NAME`."""
     template = {"metadata": {"labels": {"app": name}}, "spec": {"containers": [{"name": "app", "image": "app"}]}}
     spec = {"replicas": replicas, "selector": {"matchLabels": {"app": name}}, "template": template}
-    return manifest(Resource("apps/v1", "Deployment", "deployments"), namespace, name, spec)
+    return manifest(DEPLOYMENT, namespace, name, spec)
 
 
 def service(namespace: str, name: str) -> Obj:
     """Build the manifest of a Service that selects the pods of the Deployment with the same name."""
     spec = {"selector": {"app": name}, "ports": [{"port": 80}]}
-    return manifest(Resource("v1", "Service", "services"), namespace, name, spec)
+    return manifest(SERVICE, namespace, name, spec)
 
 
 def tracker_entry(obj: Obj, **fields: object) -> Obj:

@@ -5,10 +5,9 @@ import json
 import pytest
 
 from deadhead.base.processes import wait_for
-from deadhead.features.expiry.idle.deploys import REPLICA_SET
 from deadhead.kube import writes
 from deadhead.kube.mark_keys import JANITOR_EXPIRES, KEEP_UNTIL
-from deadhead.kube.objects import POD, SECRET, annotations
+from deadhead.kube.objects import POD, REPLICA_SET, SECRET, annotations
 from deadhead.sandbox.web import Reply
 from tests.environments import Env, workload
 from tests.harness import outcomes

@@ -7,10 +7,10 @@ again. So it applies only to what was there when it was sent.
 from dataclasses import dataclass
 
 from deadhead.base.times import format_time
-from deadhead.features.expiry.idle.deploys import WITH_A_TEMPLATE, created_at
+from deadhead.features.expiry.idle.deploys import WITH_A_TEMPLATE
 from deadhead.features.expiry.surroundings import Surroundings
 from deadhead.kube.helm.releases import RELEASE
-from deadhead.kube.objects import NAMESPACE, Obj, is_a
+from deadhead.kube.objects import NAMESPACE, Obj, created_at, is_a
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,7 @@
 
 from deadhead.base.times import DAY, HOUR, MINUTE, parse_time
 from deadhead.features.kubevela.health.built_in import desired_replicas, status_count
-from deadhead.features.kubevela.health.codes import true_condition
-from deadhead.kube.objects import Obj, dig, terminating, type_of
+from deadhead.kube.objects import Obj, dig, terminating, true_condition, type_of
 
 YEAR = 365 * DAY
 

@@ -5,7 +5,7 @@ They follow Gardener's. Unlike there, a pod must have finished, unless it is stu
 
 from deadhead.base.text import shorten
 from deadhead.base.times import format_duration, format_time, parse_time
-from deadhead.kube.objects import POD, Obj, condition, controller, dig, is_removed_at_once
+from deadhead.kube.objects import POD, Obj, controller, dig, is_removed_at_once, true_condition
 from deadhead.safety.scope import Scope
 from deadhead.schema.policy import Policy
 from deadhead.schema.policy.pods import Pods
@@ -65,7 +65,7 @@ def _judge_finished(pod: Obj, phase: str) -> Verdict | None:
     if status_reason.startswith("OutOf") or any(stale in status_reason for stale in _STALE_REASONS):
         return Verdict(delete=True, rule="pod.stale", reason=f"its status reason is {shorten(status_reason, 100)}")
 
-    if dig(condition(pod, "DisruptionTarget"), "status") == "True":
+    if true_condition(pod, "DisruptionTarget"):
         return Verdict(delete=True, rule="pod.disrupted", reason=f"{phase} after a disruption")
 
     reference = controller(pod) or {}

@@ -17,23 +17,24 @@ from functools import partial
 from deadhead.base.errors import Conflict, Gone, Permanent
 from deadhead.base.times import MINUTE, format_duration, parse_time
 from deadhead.features.expiry import scopes
-from deadhead.features.expiry.idle.deploys import JOB, created_at
 from deadhead.fleet.redaction import redact_refusal
 from deadhead.kube.helm.decoding import BEFORE_HOOK_CREATION, Hook
 from deadhead.kube.helm.reading import reread_release
 from deadhead.kube.helm.releases import HOOK, RELEASE, RELEASE_NAME, belongs_to
 from deadhead.kube.mark_keys import HOOK_OF, HOOKS_DONE
 from deadhead.kube.objects import (
+    JOB,
     POD,
     Obj,
     Resource,
     annotations,
     cache_key,
-    condition,
+    created_at,
     describe,
     dig,
     is_a,
     terminating,
+    true_condition,
 )
 from deadhead.safety.decision import DecisionState
 from deadhead.safety.evidence import Uninstall
@@ -222,8 +223,8 @@ class HookRunner:
 def _progress_of(live: Obj) -> _Progress:
     """Tell how a hook's object stands. Any kind but a Kubernetes Job or a pod has succeeded by being there."""
     if is_a(JOB, live):
-        has_succeeded = dig(condition(live, "Complete"), "status") == "True"
-        has_failed = dig(condition(live, "Failed"), "status") == "True"
+        has_succeeded = bool(true_condition(live, "Complete"))
+        has_failed = bool(true_condition(live, "Failed"))
     elif is_a(POD, live):
         has_succeeded = dig(live, "status", "phase") == "Succeeded"
         has_failed = dig(live, "status", "phase") == "Failed"

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 from deadhead.base.errors import Conflict, DeadheadError, Gone, NotServed, Permanent
 from deadhead.base.text import counted
-from deadhead.base.times import DAY, format_time, parse_time
+from deadhead.base.times import DAY, format_time
 from deadhead.fleet.redaction import redact_refusal
 from deadhead.kube.helm.releases import is_release
 from deadhead.kube.mark_keys import KEEP_UNTIL, RESTORED_FROM
-from deadhead.kube.objects import CLAIM, CRD, NAMESPACE, POD, Obj, Resource, controller, is_a, terminating
-from deadhead.kube.provenance import FormerObject, restored_from
+from deadhead.kube.objects import CLAIM, CRD, NAMESPACE, POD, Obj, Resource, controller, created_at, is_a, terminating
+from deadhead.kube.provenance import OUR_FIELD_MANAGER, FormerObject, managed_fields, restored_from
 from deadhead.safety.contents import comes_with_a_namespace
 from deadhead.safety.managers import release_recorded_by
 from deadhead.safety.protection import EXPIRE
@@ -158,10 +158,9 @@ class Creator:
         job = self._ctx.job
         if not (item.uid in self._tried_before or job.memory.interrupted):
             return False
-        metadata = existing["metadata"]
         asked_at = job.origin.at - self._ctx.lag() - _CLOCK_SLACK
-        is_new = (parse_time(metadata.get("creationTimestamp")) or 0) >= asked_at
-        return is_new and any(entry.get("manager") == "deadhead" for entry in metadata.get("managedFields") or ())
+        is_new = created_at(existing) >= asked_at
+        return is_new and any(entry.get("manager") == OUR_FIELD_MANAGER for entry in managed_fields(existing))
 
     def _origin_of(self, item: Item) -> str:
         if not item.root:

@@ -16,6 +16,7 @@ import orjson
 
 from deadhead.kube.mark_keys import HOOKS_DONE, NOTIFIED_FOR, REJECTED, WARNED_FOR
 from deadhead.kube.objects import RBAC_GROUP, Obj, dig, type_of
+from deadhead.kube.provenance import managed_fields
 from deadhead.kube.sizes import has_finished
 
 RESTORED_GATE = "deadhead.io/restored"
@@ -69,7 +70,7 @@ def restorable(saved: Obj) -> Restorable:
 
 def authors_managed_fields(saved: Obj) -> list[Obj]:
     """Return the object's `managedFields`, without the entries for subresources such as `status`."""
-    return [entry for entry in saved["metadata"].get("managedFields") or () if not entry.get("subresource")]
+    return [entry for entry in managed_fields(saved) if not entry.get("subresource")]
 
 
 def _authors_metadata(saved: Obj) -> Obj:

@@ -22,7 +22,7 @@ from deadhead.features.tanka.handover import plan_handover
 from deadhead.features.tanka.ownership import MANAGER
 from deadhead.features.tanka.refusals import Incurable, classify_refusal, conflict_error, is_webhook_down, may_cure
 from deadhead.fleet.redaction import redact_warning
-from deadhead.kube.objects import CRD, Obj, condition, describe, describe_finalizers, terminating
+from deadhead.kube.objects import CRD, Obj, condition, describe, describe_finalizers, terminating, version_of
 from deadhead.kube.secrets import is_secret
 from deadhead.kube.server_warnings import collect_warnings
 from deadhead.schema.results import Outcome, Verdict
@@ -229,7 +229,7 @@ def _report_applied(ctx: Context[EnvironmentData], live: Obj | None, applied: Ob
 
 def _check_crd_is_worth_awaiting(ctx: Context[EnvironmentData], crd: Obj, manifest: Obj) -> None:
     """Raise unless the live CRD will soon serve the manifest's version. The first call starts the time limit."""
-    _, _, version_name = manifest["apiVersion"].rpartition("/")
+    version_name = version_of(manifest["apiVersion"])
     live_crd = ctx.cluster.get(CRD, None, crd["metadata"]["name"])
     versions = live_crd["spec"]["versions"] if live_crd else []
     if not live_crd or not any(version["name"] == version_name and version["served"] for version in versions):

@@ -3,15 +3,26 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from deadhead.features.expiry.idle.deploys import DEPLOYMENT, REPLICA_SET, STATEFUL_SET
 from deadhead.features.expiry.ttl.claims import USERS
-from deadhead.features.expiry.unused import SERVICE_ACCOUNT
-from deadhead.kube.objects import POD, RBAC_GROUP, SERVICE, Obj, Resource, annotations, dig, group_of, labels
+from deadhead.kube.objects import (
+    CLUSTER_ROLE,
+    DEPLOYMENT,
+    POD,
+    RBAC_GROUP,
+    REPLICA_SET,
+    REPLICATION_CONTROLLER,
+    ROLE,
+    SERVICE,
+    SERVICE_ACCOUNT,
+    STATEFUL_SET,
+    Obj,
+    Resource,
+    annotations,
+    dig,
+    group_of,
+    labels,
+)
 from deadhead.kube.selectors import Selector
-
-ROLE = Resource(f"{RBAC_GROUP}/v1", "Role", "roles")
-CLUSTER_ROLE = Resource(f"{RBAC_GROUP}/v1", "ClusterRole", "clusterroles", namespaced=False)
-REPLICATION_CONTROLLER = Resource("v1", "ReplicationController", "replicationcontrollers")
 
 WORKLOADS = (*(kind for kind in USERS if kind != POD), REPLICA_SET, REPLICATION_CONTROLLER)
 """The built-in kinds that have a pod template."""

@@ -19,20 +19,31 @@ import orjson
 
 from deadhead.base.times import parse_time
 from deadhead.kube.helm.releases import HOOK, parse_record_name
-from deadhead.kube.objects import POD, Obj, Resource, annotations, condition, controller, describe, dig
-from deadhead.kube.provenance import managed_fields
+from deadhead.kube.objects import (
+    CRON_JOB,
+    DAEMON_SET,
+    DEPLOYMENT,
+    JOB,
+    POD,
+    REPLICA_SET,
+    REPLICATION_CONTROLLER,
+    STATEFUL_SET,
+    Obj,
+    Resource,
+    annotations,
+    condition,
+    controller,
+    created_at,
+    describe,
+    dig,
+)
+from deadhead.kube.provenance import last_write, managed_fields
 
-DEPLOYMENT = Resource("apps/v1", "Deployment", "deployments")
-STATEFUL_SET = Resource("apps/v1", "StatefulSet", "statefulsets")
-DAEMON_SET = Resource("apps/v1", "DaemonSet", "daemonsets")
-CRON_JOB = Resource("batch/v1", "CronJob", "cronjobs")
-JOB = Resource("batch/v1", "Job", "jobs")
-REPLICA_SET = Resource("apps/v1", "ReplicaSet", "replicasets")
 CONTROLLER_REVISION = Resource("apps/v1", "ControllerRevision", "controllerrevisions")
 
 WITH_A_TEMPLATE = (DEPLOYMENT, STATEFUL_SET, DAEMON_SET, CRON_JOB)
 """The workloads whose template people change. Judging them takes the whole object."""
-OTHER_WORKLOADS = (JOB, POD, REPLICA_SET, Resource("v1", "ReplicationController", "replicationcontrollers"))
+OTHER_WORKLOADS = (JOB, POD, REPLICA_SET, REPLICATION_CONTROLLER)
 """Their metadata is enough."""
 HISTORY = (REPLICA_SET.kind, CONTROLLER_REVISION.kind)
 """The kinds in which controllers keep a workload's templates."""
@@ -84,10 +95,6 @@ def template_digest(workload: Obj) -> str:
     return hashlib.sha256(orjson.dumps(template, option=orjson.OPT_SORT_KEYS)).hexdigest()[:12]
 
 
-def created_at(obj: Obj) -> float:
-    return parse_time(obj["metadata"].get("creationTimestamp")) or 0
-
-
 def _by_its_history(workload: Obj, history: list[Obj]) -> float | None:
     """Return when the controller took up the present template, or None if its history does not show that."""
     is_observed = dig(workload, "status", "observedGeneration") == workload["metadata"]["generation"]
@@ -95,9 +102,7 @@ def _by_its_history(workload: Obj, history: list[Obj]) -> float | None:
         return None
     if workload["kind"] != DEPLOYMENT.kind:
         # A rollback writes a new number into the ControllerRevision that it returns to.
-        return max(
-            (_last_write(managed_fields(revision)) or created_at(revision) for revision in history), default=None
-        )
+        return max((last_write(managed_fields(revision)) or created_at(revision) for revision in history), default=None)
 
     # While a rollout is under way, the ReplicaSet for the new template may be yet to come.
     if (dig(workload, "status", "updatedReplicas") or 0) != dig(workload, "spec", "replicas"):
@@ -117,8 +122,4 @@ def _by_its_writers(workload: Obj) -> float:
     path = ["f:spec", "f:template"]
     if workload["kind"] == CRON_JOB.kind:
         path = ["f:spec", "f:jobTemplate", *path]
-    return _last_write([entry for entry in managed_fields(workload) if dig(entry, "fieldsV1", *path) is not None])
-
-
-def _last_write(entries: list[Obj]) -> float:
-    return max((parse_time(entry.get("time")) or 0 for entry in entries), default=0)
+    return last_write([entry for entry in managed_fields(workload) if dig(entry, "fieldsV1", *path) is not None])

@@ -8,10 +8,10 @@ So the last deploy and a digest of each template are noted beside the rule's clo
 
 import orjson
 
-from deadhead.features.expiry.idle.deploys import Deploy, created_at
+from deadhead.features.expiry.idle.deploys import Deploy
 from deadhead.features.expiry.idle.search import Deploys
 from deadhead.fleet.clocks import Clocks
-from deadhead.kube.objects import Obj
+from deadhead.kube.objects import Obj, created_at
 
 
 def last_deploy(found: Deploys, obj: Obj, clocks: Clocks, clock_name: str, now: float) -> Deploy:

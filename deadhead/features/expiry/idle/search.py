@@ -4,9 +4,9 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from deadhead.features.expiry.idle import deploys
-from deadhead.features.expiry.idle.deploys import Deploy, created_at
+from deadhead.features.expiry.idle.deploys import Deploy
 from deadhead.kube.helm.releases import DRIVERS, belongs_to, is_release
-from deadhead.kube.objects import NAMESPACE, Obj, Resource, cache_key, controller, describe, is_a, labels
+from deadhead.kube.objects import NAMESPACE, Obj, Resource, cache_key, controller, created_at, describe, is_a, labels
 from deadhead.safety.gaps import EvidenceGap
 from deadhead.safety.outlines import outline_of
 from deadhead.safety.surveys import Surveyor

@@ -8,18 +8,15 @@ clock when it sees a match end. But no watcher may be running. So a stamp of the
 clock, and the clock starts again if the stamp shows a write that nobody has seen.
 """
 
-from collections.abc import Iterable
 from dataclasses import astuple, dataclass, replace
 
-from deadhead.base.times import parse_time
 from deadhead.features.expiry.dangling.references import SELECTING_PODS
 from deadhead.fleet.clocks import ClockReading, Clocks
 from deadhead.kube.objects import CLAIM, POD, Obj, Resource, dig, is_a
-from deadhead.kube.provenance import managed_fields
+from deadhead.kube.provenance import OUR_FIELD_MANAGER, last_write, managed_fields
 from deadhead.schema.policy.rules import Rule
 from deadhead.schema.results import Blocker
 
-OUR_FIELD_MANAGER = "deadhead"
 PODS_AS_USERS = "users"
 """The subject under which a watcher reports that it sees every pod that could use an object."""
 NO_WATCHER = Blocker(
@@ -151,18 +148,15 @@ class FirstMatch:
 
 def _last_write_by_others(obj: Obj, *, with_status: bool = False) -> int:
     """Return when anyone but Deadhead last wrote to the object, or 0 if its managed fields do not say."""
-    return _latest_time(
+    entries = (
         entry
         for entry in managed_fields(obj)
         if entry.get("manager") != OUR_FIELD_MANAGER and (with_status or entry.get("subresource") != "status")
     )
+    return int(last_write(entries))
 
 
 def _was_last_written_by_deadhead(obj: Obj) -> bool:
-    our_last_write = _latest_time(entry for entry in managed_fields(obj) if entry.get("manager") == OUR_FIELD_MANAGER)
+    our_entries = (entry for entry in managed_fields(obj) if entry.get("manager") == OUR_FIELD_MANAGER)
+    our_last_write = int(last_write(our_entries))
     return our_last_write > 0 and our_last_write >= _last_write_by_others(obj)
-
-
-def _latest_time(entries: Iterable[Obj]) -> int:
-    times = (parse_time(entry.get("time")) or 0 for entry in entries)
-    return int(max(times, default=0))

@@ -17,13 +17,12 @@ from functools import partial
 from deadhead.base.cel import EvaluationError
 from deadhead.base.errors import DeadheadError
 from deadhead.base.times import MINUTE
-from deadhead.features.expiry.idle.deploys import created_at
 from deadhead.features.expiry.rules.matching import mismatch, stated_start
 from deadhead.features.expiry.rules.newest import Peer, Ranking, Standing
 from deadhead.features.expiry.surroundings import Surroundings, Unanswered
 from deadhead.fleet.selection import why_not_selected
 from deadhead.kube.helm.releases import helm_is_at_work, is_release, status_of
-from deadhead.kube.objects import Obj, Resource, cache_key, terminating
+from deadhead.kube.objects import Obj, Resource, cache_key, created_at, terminating
 from deadhead.kube.provenance import restored_from
 from deadhead.safety.gaps import unreadable_kind
 from deadhead.safety.safeguards import skipped_for_its_manager

@@ -9,10 +9,25 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from deadhead.base.errors import DeadheadError
-from deadhead.features.expiry.idle.deploys import CRON_JOB, DAEMON_SET, DEPLOYMENT, JOB, REPLICA_SET, STATEFUL_SET
 from deadhead.features.expiry.scan.workloads import PodFacts, Workload, scaled_by
 from deadhead.kube.helm.releases import release_named_on
-from deadhead.kube.objects import CLAIM, NAMESPACE, POD, VOLUME, Obj, Resource, cache_key, controller, dig
+from deadhead.kube.objects import (
+    CLAIM,
+    CRON_JOB,
+    DAEMON_SET,
+    DEPLOYMENT,
+    JOB,
+    NAMESPACE,
+    POD,
+    REPLICA_SET,
+    STATEFUL_SET,
+    VOLUME,
+    Obj,
+    Resource,
+    cache_key,
+    controller,
+    dig,
+)
 from deadhead.kube.recorded import RecordedCluster
 
 _WORKLOAD_KINDS = (DEPLOYMENT, STATEFUL_SET, DAEMON_SET, CRON_JOB, JOB)

@@ -11,7 +11,6 @@ from typing import NamedTuple
 from deadhead.base.errors import DeadheadError
 from deadhead.base.text import counted, shorten
 from deadhead.base.times import DAY, format_duration, format_time
-from deadhead.features.expiry.idle.deploys import created_at
 from deadhead.features.expiry.scan.finders.namespaces import IDLE_PREVIEW, looks_temporary
 from deadhead.features.expiry.scan.findings import Suspicion
 from deadhead.features.expiry.scan.inventory import Inventory
@@ -26,7 +25,7 @@ from deadhead.kube.helm.releases import (
     release_named_on,
     status_of,
 )
-from deadhead.kube.objects import Obj, Resource, cache_key
+from deadhead.kube.objects import Obj, Resource, cache_key, created_at
 from deadhead.safety.managers import manager_of
 
 IDLE_RELEASE = 90 * DAY

@@ -7,7 +7,6 @@ from deadhead.base.errors import DeadheadError
 from deadhead.base.patterns import matches
 from deadhead.base.text import counted, shorten
 from deadhead.base.times import format_duration
-from deadhead.features.expiry.idle.deploys import created_at
 from deadhead.features.expiry.scan.by_rules import UNUSED, Judged
 from deadhead.features.expiry.scan.costs import Holding, holdings_of
 from deadhead.features.expiry.scan.finders.left_behind import LEFT_BEHIND
@@ -15,7 +14,7 @@ from deadhead.features.expiry.scan.findings import ScanResult, Suspicion
 from deadhead.features.expiry.scan.inventory import Inventory
 from deadhead.fleet.owners import owner_if_known
 from deadhead.kube.helm.releases import is_release, is_spared_by_helm
-from deadhead.kube.objects import NAMESPACE, Obj, cache_key
+from deadhead.kube.objects import NAMESPACE, Obj, cache_key, created_at
 from deadhead.kube.sizes import MEASURES
 from deadhead.safety.managers import manager_of
 from deadhead.safety.marks import without_helms_mark

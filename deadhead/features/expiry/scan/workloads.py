@@ -5,9 +5,18 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from deadhead.base.times import parse_time
-from deadhead.features.expiry.idle.deploys import created_at
 from deadhead.features.expiry.ttl.claims import USERS, claims_of
-from deadhead.kube.objects import POD, Obj, annotations, condition, controller, describe, dig
+from deadhead.kube.objects import (
+    POD,
+    Obj,
+    annotations,
+    condition,
+    controller,
+    created_at,
+    describe,
+    dig,
+    true_condition,
+)
 from deadhead.kube.sizes import has_finished
 from deadhead.kube.unparsed import Unparsed
 
@@ -106,8 +115,8 @@ class Workload:
     @property
     def trouble(self) -> Trouble | None:
         """The trouble of the pod that has had it the longest, if no pod of the workload is free of trouble."""
-        failure = condition(self.outline, "ReplicaFailure")
-        if failure and failure.get("status") == "True" and not self.pods:
+        failure = true_condition(self.outline, "ReplicaFailure")
+        if failure and not self.pods:
             return Trouble(UNCREATABLE, failure.get("reason") or "", parse_time(failure.get("lastTransitionTime")))
         troubles = [pod.trouble for pod in self.pods if pod.trouble]
         if not troubles or len(troubles) < len(self.pods):

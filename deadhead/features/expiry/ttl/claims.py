@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 
-from deadhead.kube.objects import POD, Obj, Resource, dig
+from deadhead.kube.objects import CRON_JOB, DAEMON_SET, DEPLOYMENT, JOB, POD, STATEFUL_SET, Obj, Resource, dig
 
 ClaimContext = Callable[[Obj], Obj]
 """Returns the `_context` of a claim: `MOUNTED`, `REFERENCED` or `UNUSED`."""
@@ -11,11 +11,11 @@ ClaimContext = Callable[[Obj], Obj]
 _TEMPLATE = ("spec", "template", "spec")
 USERS = {
     POD: ("spec",),
-    Resource("apps/v1", "Deployment", "deployments"): _TEMPLATE,
-    Resource("apps/v1", "StatefulSet", "statefulsets"): _TEMPLATE,
-    Resource("apps/v1", "DaemonSet", "daemonsets"): _TEMPLATE,
-    Resource("batch/v1", "Job", "jobs"): _TEMPLATE,
-    Resource("batch/v1", "CronJob", "cronjobs"): ("spec", "jobTemplate", *_TEMPLATE),
+    DEPLOYMENT: _TEMPLATE,
+    STATEFUL_SET: _TEMPLATE,
+    DAEMON_SET: _TEMPLATE,
+    JOB: _TEMPLATE,
+    CRON_JOB: ("spec", "jobTemplate", *_TEMPLATE),
 }
 """The kinds that can use a claim, each with the path to its pod spec. Pods come first, as only they mount one."""
 

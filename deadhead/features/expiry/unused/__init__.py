@@ -11,10 +11,9 @@ references that spell no name. `signs` looks at the object itself, for signs tha
 from dataclasses import dataclass
 from typing import Literal
 
-from deadhead.kube.objects import CLAIM, CONFIG_MAP, SECRET, Resource
+from deadhead.kube.objects import CLAIM, CONFIG_MAP, SECRET, SERVICE_ACCOUNT
 from deadhead.schema.results import Blocker
 
-SERVICE_ACCOUNT = Resource("v1", "ServiceAccount", "serviceaccounts")
 KINDS = (CONFIG_MAP, SECRET, CLAIM, SERVICE_ACCOUNT)
 """The kinds that a search can find to be unreferenced."""
 

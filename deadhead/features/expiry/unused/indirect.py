@@ -9,8 +9,8 @@ from typing import Any
 
 from deadhead.base.errors import InvalidInput
 from deadhead.features.expiry.ttl import claims
-from deadhead.features.expiry.unused import SERVICE_ACCOUNT, Usage
-from deadhead.kube.objects import CLAIM, Obj, Resource, describe, dig, labels, object_name
+from deadhead.features.expiry.unused import Usage
+from deadhead.kube.objects import CLAIM, SERVICE_ACCOUNT, Obj, Resource, describe, dig, labels, object_name
 from deadhead.kube.selectors import Selector
 from deadhead.kube.unparsed import Unparsed
 

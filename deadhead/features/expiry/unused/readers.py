@@ -13,8 +13,8 @@ from functools import cache
 from typing import NamedTuple
 
 from deadhead.features.expiry.ttl.claims import USERS
-from deadhead.features.expiry.unused import KINDS, SERVICE_ACCOUNT
-from deadhead.kube.objects import CLAIM, POD, RBAC_GROUP, Obj, Resource, describe, dig
+from deadhead.features.expiry.unused import KINDS
+from deadhead.kube.objects import CLAIM, POD, RBAC_GROUP, SERVICE_ACCOUNT, Obj, Resource, describe, dig
 from deadhead.kube.unparsed import Unparsed
 
 _ACCOUNT_NAME = re.compile(rb'"serviceAccountName":\s*"([^"]+)"')

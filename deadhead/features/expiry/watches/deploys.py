@@ -9,9 +9,9 @@ from itertools import product
 
 from deadhead.base.patterns import matches, namespaces_to_list
 from deadhead.features.contract import Watch
-from deadhead.features.expiry.idle.deploys import JOB, WITH_A_TEMPLATE, is_deployed_by_people, template_digest
+from deadhead.features.expiry.idle.deploys import WITH_A_TEMPLATE, is_deployed_by_people, template_digest
 from deadhead.kube.helm.releases import DRIVERS, RECORDS, RELEASE_NAME, holds_releases
-from deadhead.kube.objects import NAMESPACE, Obj, Resource, annotations
+from deadhead.kube.objects import JOB, NAMESPACE, Obj, Resource, annotations
 from deadhead.safety.scope import Scope
 from deadhead.schema.events import Event
 from deadhead.schema.policy.rules import Rule

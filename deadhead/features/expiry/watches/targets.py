@@ -27,10 +27,9 @@ from deadhead.features.expiry.dangling.references import (
     template_labels_in,
 )
 from deadhead.features.expiry.rules.first_match import targets_of
-from deadhead.features.expiry.unused import SERVICE_ACCOUNT
 from deadhead.fleet.selection import why_not_selected
 from deadhead.kube.cluster import Cluster
-from deadhead.kube.objects import POD, Obj, Resource, cache_key, controller, labels, type_of
+from deadhead.kube.objects import POD, SERVICE_ACCOUNT, Obj, Resource, cache_key, controller, labels, type_of
 from deadhead.safety.scope import Scope
 from deadhead.schema.events import Event
 from deadhead.schema.policy.rules import Rule

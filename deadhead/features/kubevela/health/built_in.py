@@ -4,15 +4,8 @@ from collections.abc import Callable
 
 import orjson
 
-from deadhead.features.kubevela.health.codes import (
-    HEALTHY,
-    Health,
-    HealthCode,
-    progressing,
-    true_condition,
-    with_reason_from,
-)
-from deadhead.kube.objects import Obj, annotations, condition, dig
+from deadhead.features.kubevela.health.codes import HEALTHY, Health, HealthCode, progressing, with_reason_from
+from deadhead.kube.objects import Obj, annotations, condition, dig, true_condition
 
 _AUTOSCALER_IDLE_REASONS = ("ScalingDisabled", "BackoffDownscale", "BackoffUpscale", "BackoffBoth")
 """Reasons for a False condition that are no fault. For one, a workload that is scaled to zero disables scaling."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from deadhead.base.text import shorten
-from deadhead.kube.objects import Obj, condition
+from deadhead.kube.objects import Obj
 
 
 class HealthCode(StrEnum):
@@ -45,12 +45,6 @@ def worst(codes: Iterable[str]) -> str:
     """Return the worst of the codes, or Healthy if there are none."""
     best_to_worst = list(HealthCode)
     return max(map(HealthCode, set(codes)), key=best_to_worst.index, default=HealthCode.HEALTHY).value
-
-
-def true_condition(obj: Obj, condition_type: str) -> Obj | None:
-    """Return the object's condition of that type, but only if its status is True."""
-    found = condition(obj, condition_type)
-    return found if found and found.get("status") == "True" else None
 
 
 def progressing(message: str | None) -> Health:

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from deadhead.features.expiry.dangling.references import CLUSTER_ROLE, ROLE, is_built_in_or_owned
+from deadhead.features.expiry.dangling.references import is_built_in_or_owned
 from deadhead.features.expiry.scan.findings import Suspicion
 from deadhead.features.expiry.scan.inventory import Inventory
-from deadhead.kube.objects import RBAC_GROUP, Obj, dig, labels
+from deadhead.kube.objects import CLUSTER_ROLE, RBAC_GROUP, ROLE, Obj, dig, labels
 from deadhead.kube.selectors import Selector
 from deadhead.safety.managers import manager_of
 

@@ -8,7 +8,7 @@ from deadhead.base.times import DAY, format_duration, format_time, parse_time
 from deadhead.features.expiry.scan.findings import Suspicion
 from deadhead.features.expiry.scan.inventory import Inventory
 from deadhead.features.expiry.scan.workloads import CRASH_LOOPING, UNCREATABLE, UNPULLABLE, UNSCHEDULABLE, Workload
-from deadhead.kube.objects import SERVICE, condition, dig, labels
+from deadhead.kube.objects import SERVICE, dig, labels, true_condition
 
 FAILING_FOR = 7 * DAY
 """A CronJob always fails if it has been run for this long since its last success."""
@@ -73,7 +73,7 @@ def _always_fails(cron_job: Workload) -> bool:
 
 
 def _has_ended_as(job: Workload, ending: str) -> bool:
-    return bool(dig(condition(job.outline, ending), "status") == "True")
+    return bool(true_condition(job.outline, ending))
 
 
 def stray_pods(inventory: Inventory) -> Iterator[Suspicion]:
