@@ -13,6 +13,7 @@ from pydantic import AfterValidator
 
 from deadhead.base.errors import InvalidInput
 from deadhead.features import FEATURES
+from deadhead.kube.manifests import encode_manifests
 from deadhead.ledger import Ledger
 from deadhead.ledger.queue.job import WATCHER
 from deadhead.schema.actions import ACTIONS
@@ -64,8 +65,10 @@ class Submission:
         if not isinstance(params, dict) or "manifests" in params:
             raise InvalidInput("params: beside manifests, must be a mapping that has no key manifests")
 
+        # A copy through JSON holds only JSON's types, and leaves the caller's objects untouched.
+        copied_manifests = orjson.loads(encode_manifests(given_manifests))
         # The manifests decide what the event's target is. The sender may name it too, but no other.
-        namespace, name, manifests = prepare(_as_json_list(given_manifests))
+        namespace, name, manifests = prepare(copied_manifests)
         for key, found in (("namespace", namespace), ("name", name)):
             if fields.get(key) not in (None, found):
                 raise InvalidInput(f"{key}: the manifests call for {found or 'none'}; give that, or leave it out")
@@ -94,13 +97,3 @@ class Submission:
 
     def _event_with(self, digest: str) -> Event:
         return self.with_fields(params=self.event.params | {"manifests": digest}).event
-
-
-def _as_json_list(manifests: object) -> list[Any]:
-    """Copy the manifests through JSON, so that they hold only JSON's types, and the caller's objects stay untouched."""
-    if not isinstance(manifests, list):
-        raise InvalidInput("manifests: must be a list of objects")
-    try:
-        return list(orjson.loads(orjson.dumps(manifests)))
-    except orjson.JSONEncodeError as error:
-        raise InvalidInput(f"manifests: not JSON, or nested too deeply: {error}") from None

@@ -18,7 +18,8 @@ from deadhead.base.reloading import Reloader
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.fleet.sources import Member
 from deadhead.fleet.sources.follower import Follower, FollowerSettings
-from deadhead.kube.cluster import PROBE_TIMEOUT, Cluster
+from deadhead.kube.cluster import Cluster
+from deadhead.kube.queries import PROBE_TIMEOUT
 
 CLUSTERS_AT_ONCE = 32
 """How many clusters are worked on in parallel. Each takes a thread, which mostly waits for the network."""

@@ -79,6 +79,10 @@ class Snapshot:
         suggestion = spelling_hint(name, list(self.clusters)[:_MOST_SUGGESTIONS])
         raise InvalidInput(f"the policy has no cluster named {name} ({suggestion})")
 
+    def cluster_or_placeholder(self, name: str) -> Cluster:
+        """Return the client of a cluster. If that is not in service, every request through the client fails."""
+        return self.clusters.get(name) or Cluster.out_of_service(name)
+
     def labels_of(self, name: str) -> dict[str, str]:
         """Return all of a cluster's labels. The policy's word goes before that of a Secret or a Shoot."""
         if member := self.members.get(name):

@@ -21,6 +21,7 @@ from deadhead.kube.paging import PageLimit
 from deadhead.kube.queries import (
     METADATA_LIST,
     PAGE_SIZE,
+    PROBE_TIMEOUT,
     checked_page,
     list_version,
     not_served,
@@ -33,11 +34,9 @@ from deadhead.kube.transport import JSON, METADATA, READ_TIMEOUT, Query, Transpo
 
 MAX_CONCURRENT_READS = 8
 """The most pages of lists and other documents that are read at once, so that a start does not flood the cluster."""
-PROBE_TIMEOUT = 5
-"""The seconds within which a cluster must answer, to count as being back."""
 FIRST_BACKOFF = 0.25
 LONGEST_BACKOFF = 10
-"""The wait between two probes doubles from FIRST_BACKOFF up to this many seconds."""
+"""The wait after a failed probe, list or watch doubles from FIRST_BACKOFF up to this many seconds."""
 LEAST_GRACE = 1
 LONGEST_GRACE = 5
 """A watch counts as broken if it outlasts its duration by a third, but within these two bounds in seconds."""

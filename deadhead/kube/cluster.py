@@ -30,6 +30,7 @@ from deadhead.kube.paging import PageLimit
 from deadhead.kube.queries import (
     METADATA_LIST,
     PAGE_SIZE,
+    PROBE_TIMEOUT,
     checked_page,
     list_version,
     not_served,
@@ -47,8 +48,6 @@ if TYPE_CHECKING:
 
 MAX_RELISTS = 3
 """How many times a list starts again after its continue token has expired, before it fails."""
-PROBE_TIMEOUT = 5
-"""The seconds within which a cluster must answer a probe."""
 SCHEMA_TIMEOUT = 10
 """The seconds within which a cluster must deliver an OpenAPI document."""
 DISCOVERY_LIFETIME = 30
@@ -225,6 +224,11 @@ class Cluster:
         body = {"spec": {"resourceAttributes": attributes}}
         review = self._transport.request("POST", _ACCESS_REVIEWS_PATH, body=body)
         return bool(dig(review, "status", "allowed"))
+
+    def may_create(self, resource: Resource, namespace: str | None) -> bool:
+        """Ask whether our account may create objects of the resource in the namespace."""
+        right = {"verb": "create", "group": resource.group, "resource": resource.plural, "namespace": namespace}
+        return self.allows(right)
 
     def request_credentials(self, path: str, request: Obj, timeout: float) -> Obj:
         """Send a POST to a subresource that issues credentials, such as a Shoot's `adminkubeconfig`."""

@@ -10,6 +10,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import orjson
+
 from deadhead.base.documents import Document
 from deadhead.base.errors import InvalidInput
 from deadhead.base.text import shorten
@@ -33,6 +35,16 @@ class Manifest:
     def refusal(self, problem: str) -> InvalidInput:
         """Make an error about this manifest. `problem` continues a sentence whose subject is the object."""
         return InvalidInput(f"{shorten(self.position, 500)}: {shorten(describe(self.obj), 400)} {problem}")
+
+
+def encode_manifests(manifests: object) -> bytes:
+    """Return a sender's list of manifests as JSON. Raise InvalidInput if it is no list, or JSON cannot hold it."""
+    if not isinstance(manifests, list):
+        raise InvalidInput("manifests: must be a list of objects")
+    try:
+        return orjson.dumps(manifests)
+    except orjson.JSONEncodeError as error:
+        raise InvalidInput(f"manifests: not JSON, or nested too deeply: {error}") from None
 
 
 def extract_manifests(documents: Iterable[Document]) -> list[Manifest]:

@@ -8,6 +8,8 @@ PAGE_SIZE = 500
 """The most objects in one page of a list. This is kubectl's default too. `paging` asks for fewer if they are large."""
 MAX_THROTTLED_WAIT = 60
 """The most seconds, in all, that are spent waiting for one page that the server throttles."""
+PROBE_TIMEOUT = 5
+"""The seconds within which a cluster must answer a probe."""
 METADATA_LIST = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
 """The Accept header for a list of metadata alone. A server that cannot make one sends the whole objects."""
 

@@ -21,12 +21,9 @@ import time
 from abc import ABC, abstractmethod
 
 from deadhead.base.errors import DeadheadError, Expired, NoAnswer, Permanent, Transient
-from deadhead.kube.async_cluster import AsyncCluster
+from deadhead.kube.async_cluster import FIRST_BACKOFF, LONGEST_BACKOFF, AsyncCluster
 from deadhead.kube.objects import Obj, Resource
 
-FIRST_BACKOFF = 0.25
-LONGEST_BACKOFF = 10
-"""The wait after a failure doubles from FIRST_BACKOFF up to this many seconds."""
 IDLE_CUT_AFTER = 20
 """A watch that is cut after this many seconds counts as cut by a proxy, and not as failed."""
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 
-from deadhead.kube.helm.releases import HOOK, RELEASE_NAME, RELEASE_NAMESPACE, is_release, status_of
+from deadhead.kube.helm.releases import HOOK, RECORD_PREFIX, RELEASE_NAME, RELEASE_NAMESPACE, is_release, status_of
 from deadhead.kube.objects import Obj, annotations, controller, group_of, labels, type_of
 from deadhead.kube.provenance import managed_fields
 
@@ -16,7 +16,6 @@ _ARGO_TRACKING_ID = "argocd.argoproj.io/tracking-id"
 _ARGO_INSTANCE = "argocd.argoproj.io/instance"
 _INSTANCE = "app.kubernetes.io/instance"
 _FLUX_KINDS = {"helm.toolkit.fluxcd.io": "HelmRelease", "kustomize.toolkit.fluxcd.io": "Kustomization"}
-_HELM_RECORD_PREFIX = "sh.helm.release.v1."
 FLUX_FIELD_MANAGER = "helm-controller"
 
 MANAGERS_KEYS = frozenset(
@@ -80,8 +79,8 @@ def flux_has_written(obj: Obj) -> bool:
 def release_recorded_by(obj: Obj) -> str | None:
     """Return the name of the Helm release if the object is one of that release's records."""
     name = obj["metadata"].get("name") or ""
-    if name.startswith(_HELM_RECORD_PREFIX) and type_of(obj) in (("", "Secret"), ("", "ConfigMap")):
-        release, _, _revision = name.removeprefix(_HELM_RECORD_PREFIX).rpartition(".v")
+    if name.startswith(RECORD_PREFIX) and type_of(obj) in (("", "Secret"), ("", "ConfigMap")):
+        release, _, _revision = name.removeprefix(RECORD_PREFIX).rpartition(".v")
         return release
     return None
 

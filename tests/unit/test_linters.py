@@ -93,6 +93,7 @@ def test_the_clients_offer_nothing_but_reads():
         "out_of_service",
         "kubeconfig_context",
         "allows",
+        "may_create",
         "proxied_cluster",
         "confirm_not_installed",
         "connect",

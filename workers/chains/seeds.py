@@ -144,4 +144,4 @@ def _can_list_pods(member: Cluster) -> bool:
 def _member_cluster(ctx: Context[CareData]) -> Cluster:
     """Return the client of the seed's member. If the fleet lacks that cluster now, every request to it fails."""
     name = switched_on(ctx.policy.seeds).members[ctx.event.name or ""]
-    return ctx.snapshot.clusters.get(name) or Cluster.out_of_service(name)
+    return ctx.snapshot.cluster_or_placeholder(name)

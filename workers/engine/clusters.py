@@ -29,7 +29,8 @@ from deadhead.base.errors import DeadheadError, Transient
 from deadhead.base.logs import log
 from deadhead.fleet.membership import CLUSTERS_AT_ONCE, Fleet
 from deadhead.fleet.snapshot import Snapshot
-from deadhead.kube.cluster import PROBE_TIMEOUT, Cluster, ProbeResult
+from deadhead.kube.cluster import Cluster, ProbeResult
+from deadhead.kube.queries import PROBE_TIMEOUT
 from deadhead.ledger import Ledger
 from deadhead.ledger.queue.job import WATCHER, Job, JobKind, State
 

@@ -154,7 +154,7 @@ def _mark_delivered(warning: Notice, destination: str) -> Transition:
 
 def _job_cluster(ctx: Context[StepData]) -> Cluster:
     """Return the cluster that the sending job has borrowed, or a placeholder if the policy no longer has it."""
-    return ctx.snapshot.clusters.get(ctx.job.cluster) or Cluster.out_of_service(ctx.job.cluster)
+    return ctx.snapshot.cluster_or_placeholder(ctx.job.cluster)
 
 
 def _read_url(route: Route) -> str:

@@ -15,7 +15,8 @@ from contextlib import suppress
 
 from deadhead.base.errors import DeadheadError
 from deadhead.base.logs import log
-from deadhead.kube.cluster import PROBE_TIMEOUT, Cluster
+from deadhead.kube.cluster import Cluster
+from deadhead.kube.queries import PROBE_TIMEOUT
 from workers.engine.clusters import URGENT_PROBES, ClusterTracker, last_probe_failed
 
 ANSWER_GOOD_FOR = 1

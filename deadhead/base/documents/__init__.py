@@ -15,10 +15,10 @@ from pathlib import Path
 from deadhead.base.documents.document import Document
 from deadhead.base.documents.json_reader import JsonReader
 from deadhead.base.documents.limits import MAX_BYTES, MAX_DEPTH, refuse_if_dense
-from deadhead.base.documents.yaml_reader import read_yaml
+from deadhead.base.documents.yaml_reader import read_yaml, yaml_events
 from deadhead.base.errors import InvalidInput
 
-__all__ = ["MAX_BYTES", "MAX_DEPTH", "Document", "read_bytes", "read_file", "refuse_if_dense"]
+__all__ = ["MAX_BYTES", "MAX_DEPTH", "Document", "read_bytes", "read_file", "refuse_if_dense", "yaml_events"]
 
 
 def read_file(path: Path, as_text: Collection[str] = ()) -> list[Document]:

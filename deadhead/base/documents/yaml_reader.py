@@ -3,7 +3,7 @@
 import base64
 import json
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
 import yaml
@@ -32,8 +32,7 @@ _HINTS_BY_LINE_PATTERN = {
 def read_yaml(text: str, source: str, text_keys: Collection[str], *, last_key_wins: bool = False) -> list[Document]:
     """Return the documents that are not empty, or raise InvalidInput."""
     try:
-        # Where files were concatenated, each may have brought its own byte order mark.
-        return _YamlReader(text.replace("\n\ufeff", "\n"), source, text_keys, last_key_wins).read()
+        return _YamlReader(text, source, text_keys, last_key_wins).read()
     except yaml.MarkedYAMLError as error:
         line_index, problem = _explain_syntax_error(error, text)
         raise InvalidInput(f"{source}:{line_index + 1}: {problem}") from None
@@ -42,6 +41,14 @@ def read_yaml(text: str, source: str, text_keys: Collection[str], *, last_key_wi
         raise InvalidInput(f"{source}:{line}: not valid YAML or JSON: {error.reason}") from None
     except (yaml.YAMLError, UnicodeError) as error:
         raise InvalidInput(f"{source}: not valid YAML or JSON: {str(error).splitlines()[0]}") from None
+
+
+def yaml_events(text: str) -> Iterator[Any]:
+    """Return the events of PyYAML's parser, which builds no values. It is the one in C where that is installed."""
+    loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+    # Where files were concatenated, each may have brought its own byte order mark.
+    events: Iterator[Any] = yaml.parse(text.replace("\n\ufeff", "\n"), loader)
+    return events
 
 
 def _first_line_with(code_point: int, text: str) -> int:
@@ -86,8 +93,7 @@ class _YamlReader:
     """Builds the values of one text. Each `_read_*` method takes the events of one node from the parser."""
 
     def __init__(self, text: str, source: str, text_keys: Collection[str], last_key_wins: bool) -> None:
-        loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-        self._events = yaml.parse(text, loader)
+        self._events = yaml_events(text)
         self._source = source
         self._text_keys = text_keys
         self._last_key_wins = last_key_wins

@@ -13,7 +13,7 @@ from deadhead.base.documents import MAX_BYTES, MAX_DEPTH, Document
 from deadhead.base.errors import InvalidInput
 from deadhead.base.text import counted
 from deadhead.features.tanka.order import apply_order
-from deadhead.kube.manifests import Manifest, extract_manifests, refuse_duplicates
+from deadhead.kube.manifests import Manifest, encode_manifests, extract_manifests, refuse_duplicates
 from deadhead.kube.objects import LABEL_VALUE, Obj, labels, type_of
 from deadhead.schema.policy.environments import MAX_OBJECTS
 
@@ -23,8 +23,6 @@ LABEL = "tanka.dev/environment"
 
 def prepare(manifests: list[Obj]) -> tuple[str | None, str, list[Obj]]:
     """Return a request's namespace and name, and the objects to store for it. An environment has no namespace."""
-    if not isinstance(manifests, list):
-        raise InvalidInput("manifests: must be a list of objects")
     values = _copy_as_plain_json(manifests)
     documents = (Document(value, f"manifests[{index}]") for index, value in enumerate(values) if value is not None)
     label, objects = check_desired_state(extract_manifests(documents))
@@ -77,10 +75,7 @@ def _mixed_environments(by_label: dict[str, list[Manifest]]) -> InvalidInput:
 
 def _copy_as_plain_json(manifests: list[Obj]) -> list[Any]:
     """Copy manifests through JSON, and hold them to the limits on size and depth that files have."""
-    try:
-        encoded = orjson.dumps(manifests)
-    except orjson.JSONEncodeError as error:
-        raise InvalidInput(f"manifests: not JSON, or nested too deeply: {error}") from None
+    encoded = encode_manifests(manifests)
     if len(encoded) > MAX_BYTES:
         raise InvalidInput(f"manifests: larger than the limit of {MAX_BYTES // 2**20} MiB")
     copy: list[Any] = orjson.loads(encoded)

@@ -6,14 +6,13 @@ from urllib.parse import urlsplit
 import orjson
 
 from deadhead.base.errors import InvalidInput
-from deadhead.kube.objects import Obj
+from deadhead.kube.objects import DNS_LABEL, Obj
 from deadhead.schema.policy.traits import Confinement
 
 SELECTOR = "argocd.argoproj.io/secret-type=cluster"
 """The label by which Argo CD finds the Secrets of its clusters."""
 UNMANAGED = "argocd.argoproj.io/skip-reconcile"
 """The annotation that tells Argo CD to leave a cluster alone. Deadhead does so too."""
-_NAMESPACE = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 
 
 def as_kubeconfig(data: dict[str, bytes]) -> Obj:
@@ -60,7 +59,7 @@ def confinement_of(data: dict[str, bytes]) -> Confinement | None:
     names = [name for entry in _text(data, "namespaces").split(",") if (name := entry.strip())]
     if not names:
         return None
-    if not all(map(_NAMESPACE.fullmatch, names)):
+    if not all(re.fullmatch(DNS_LABEL, name) for name in names):
         raise InvalidInput("its `namespaces` is not a list of namespaces' names with commas between them")
     return Confinement(tuple(sorted(set(names))), has_cluster_resources=_text(data, "clusterResources") == "true")
 

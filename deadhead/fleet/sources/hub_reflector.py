@@ -14,9 +14,9 @@ from typing import TYPE_CHECKING
 from deadhead.base.errors import DeadheadError, Expired, NoAnswer, Permanent
 from deadhead.base.times import HOUR, MINUTE
 from deadhead.fleet.sources import Listener, Member
-from deadhead.kube.async_cluster import AsyncCluster
+from deadhead.kube.async_cluster import LONGEST_BACKOFF, AsyncCluster
 from deadhead.kube.objects import Obj
-from deadhead.kube.reflector import LONGEST_BACKOFF, BaseReflector, is_forbidden
+from deadhead.kube.reflector import BaseReflector, is_forbidden
 
 if TYPE_CHECKING:
     from deadhead.fleet.sources.objects import ObjectLister

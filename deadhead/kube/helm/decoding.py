@@ -17,7 +17,7 @@ from typing import Annotated, Any, TypeVar
 import msgspec
 import yaml
 
-from deadhead.base.documents import MAX_DEPTH, read_bytes
+from deadhead.base.documents import MAX_DEPTH, read_bytes, yaml_events
 from deadhead.base.errors import InvalidInput, Permanent
 from deadhead.base.times import parse_time
 from deadhead.kube.helm.releases import HOOK, RESOURCE_POLICY, is_spared_by_helm, parse_record_name
@@ -34,14 +34,14 @@ MAX_COMMAS_IN_HOOKS = 200_000
 """Each further entry of a JSON list takes a comma, so this bounds what is built for the hooks of all events."""
 MAX_NAME_LENGTH = 1000
 """The most characters in a name or a version. These reach expressions and messages."""
+GZIP_FORMAT = 16 + zlib.MAX_WBITS
+"""The `wbits` by which zlib expects a gzip header."""
 PRE_DELETE = "pre-delete"
 POST_DELETE = "post-delete"
 BEFORE_HOOK_CREATION = "before-hook-creation"
 
 _SECRET_TYPE = "helm.sh/release.v1"
 _GZIP_MAGIC = b"\x1f\x8b"
-_GZIP_FORMAT = 16 + zlib.MAX_WBITS
-_YAML_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 T = TypeVar("T")
 _Name = Annotated[str, msgspec.Meta(max_length=MAX_NAME_LENGTH)]
@@ -196,7 +196,7 @@ class Revision:
     def _decompress(self, packed: bytes) -> bytes:
         if not packed.startswith(_GZIP_MAGIC):  # Helm reads a record that is not compressed, too.
             return packed
-        decompressor = zlib.decompressobj(_GZIP_FORMAT)
+        decompressor = zlib.decompressobj(GZIP_FORMAT)
         try:
             unpacked = decompressor.decompress(packed, MAX_RECORD_BYTES + 1)
         except zlib.error:
@@ -263,8 +263,7 @@ def _sizes_of_nodes(text: str) -> Iterator[tuple[int, int]]:
     sizes_by_anchor: dict[str | None, tuple[int, int]] = {}
     # Each mapping or list that has not ended yet has its anchor here, with the totals before it.
     unfinished: list[tuple[str | None, int, int]] = []
-    # Each template file may have brought a byte order mark, which `read_bytes` drops too.
-    for event in yaml.parse(text.replace("\n\ufeff", "\n"), _YAML_LOADER):
+    for event in yaml_events(text):
         if isinstance(event, yaml.ScalarEvent):
             size = sizes_by_anchor[event.anchor] = (1, len(event.value))
         elif isinstance(event, yaml.AliasEvent):

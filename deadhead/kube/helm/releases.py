@@ -23,6 +23,8 @@ DRIVERS = {"secret": SECRET, "configmap": CONFIG_MAP}
 """The kinds in which Helm can store its records, by the values of `HELM_DRIVER`."""
 RECORDS = "owner=helm"
 """The label selector by which Helm finds its records."""
+RECORD_PREFIX = "sh.helm.release.v1."
+"""How the name of each record starts."""
 
 HOOK = "helm.sh/hook"
 RESOURCE_POLICY = "helm.sh/resource-policy"
@@ -32,7 +34,7 @@ RELEASE_NAMESPACE = "meta.helm.sh/release-namespace"
 _LABELS_READ_AS_ANNOTATIONS = (KEEP_UNTIL, JANITOR_TTL, JANITOR_EXPIRES)
 """`helm install --labels` can set these, and no flag of Helm's sets an annotation on a record."""
 
-_RECORD_NAME = re.compile(r"sh\.helm\.release\.v1\.(?P<release>.+)\.v(?P<revision>[1-9][0-9]{0,8})")
+_RECORD_NAME = re.compile(re.escape(RECORD_PREFIX) + r"(?P<release>.+)\.v(?P<revision>[1-9][0-9]{0,8})")
 _UID_NAMESPACE = uuid.UUID("5d0f6c0e-3f0b-4c56-9c55-7a1d1f6b8e21")
 _COPIED_METADATA = ("resourceVersion", "creationTimestamp", "deletionTimestamp", "managedFields", "ownerReferences")
 
@@ -44,7 +46,7 @@ class RecordName(NamedTuple):
     revision: int
 
     def __str__(self) -> str:
-        return f"sh.helm.release.v1.{self.release}.v{self.revision}"
+        return f"{RECORD_PREFIX}{self.release}.v{self.revision}"
 
 
 def parse_record_name(obj: Obj) -> RecordName | None:

@@ -15,8 +15,8 @@ _LESS_COMMON_KINDS = {
     "events.k8s.io/v1": "Event",
     "flowcontrol.apiserver.k8s.io/v1": "FlowSchema PriorityLevelConfiguration",
     "networking.k8s.io/v1": "IPAddress ServiceCIDR",
-    "resource.k8s.io/v1": "DeviceClass DeviceTaintRule ResourceClaim ResourceClaimTemplate ResourceSlice",
-    "storage.k8s.io/v1": "CSIStorageCapacity VolumeAttributesClass",
+    "resource.k8s.io/v1": "DeviceClass DeviceTaintRule ResourceSlice",
+    "storage.k8s.io/v1": "VolumeAttributesClass",
     "storagemigration.k8s.io/v1": "StorageVersionMigration",
 }
 BUILT_IN_KINDS = RESOURCES + [

@@ -78,8 +78,7 @@ class HookRunner:
         cluster = self._ctx.cluster
         for hook in self._hooks:
             resource = self._resource_of(hook)
-            right = {"verb": "create", "group": resource.group, "resource": resource.plural}
-            if not cluster.allows(right | {"namespace": self._namespace}):
+            if not cluster.may_create(resource, self._namespace):
                 raise Permanent(f"Deadhead's account may not create its {hook}: grant `create` on {resource}", 403)
             # These may need an account or a role that an earlier hook is yet to create.
             if resource.kind in (POD.kind, "RoleBinding"):

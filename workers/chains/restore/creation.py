@@ -196,8 +196,7 @@ class Creator:
         namespace = item.saved.namespace
         # The server can judge no object whose Namespace is missing, so only the right to create it is asked for.
         if self._has_made_namespace(namespace):
-            right = {"verb": "create", "group": resource.group, "resource": resource.plural, "namespace": namespace}
-            if not cluster.allows(right):
+            if not cluster.may_create(resource, namespace):
                 raise Permanent(f"Deadhead's account may not create {resource} in {namespace}", 403)
             return True
         try:

@@ -15,13 +15,11 @@ from urllib.parse import unquote_to_bytes
 import msgspec
 import orjson
 
+from deadhead.kube.helm.decoding import GZIP_FORMAT, MAX_RECORD_BYTES
 from deadhead.kube.objects import CONFIG_MAP, CRD, annotations, is_a, labels
 from deadhead.kube.provenance import LAST_APPLIED
 from deadhead.kube.secrets import is_secret
 from deadhead.kube.unparsed import Unparsed
-
-LARGEST_RELEASE = 32 * 2**20
-"""A Helm release is unpacked to at most this many bytes, so that a crafted Secret cannot use up the memory."""
 
 _SPLIT_AT_ONCE = 2**16
 """A text is split into words about this many bytes at a time, as a list of words takes ten times the text's memory."""
@@ -37,8 +35,6 @@ _HYPHEN_AT_EDGE_OF_WORD = re.compile(rb"-(?: |(?<= -))")
 
 _GZIP_IN_BASE64 = "H4sI"
 """How any gzipped data starts once it is encoded in base64."""
-_GZIP_FORMAT = 31
-"""The `wbits` by which zlib expects a gzip header."""
 
 
 class _DefinitionSpec(TypedDict, total=False):
@@ -188,7 +184,8 @@ def _unpack(value: str) -> str:
     if not value.startswith(_GZIP_IN_BASE64):
         return value
     try:
-        data = zlib.decompressobj(wbits=_GZIP_FORMAT).decompress(base64.b64decode(value), LARGEST_RELEASE)
+        # The limit keeps a crafted Secret from using up the memory.
+        data = zlib.decompressobj(wbits=GZIP_FORMAT).decompress(base64.b64decode(value), MAX_RECORD_BYTES)
     except (ValueError, zlib.error):
         return value
     with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
