@@ -365,12 +365,7 @@ class _ObjectReader:
             return None
         listed_namespace = namespace if kind.namespaced else None
 
-        def index_by_uid() -> Reading[dict[str, Obj] | EvidenceGap]:
-            listing = self._surveyor.outlines(kind, listed_namespace)
-            if isinstance(listing.value, EvidenceGap):
-                return Reading(listing.value, listing.began)
-            return Reading({cache_key(outline): outline for outline in listing.value}, listing.began)
-
+        index_by_uid = partial(self._surveyor.outlines_by, cache_key, kind, listed_namespace)
         by_uid = self._value_of(self._readings.combine(("by uid", str(kind), listed_namespace), index_by_uid))
         if isinstance(by_uid, EvidenceGap):
             return by_uid

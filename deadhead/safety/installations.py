@@ -192,14 +192,9 @@ class InstallationReader:
             return None
         namespace = (entry.namespace or release["metadata"]["namespace"]) if resource.namespaced else None
         key = ("by name", str(resource), namespace)
-        by_name: dict[str, Obj] = self._complete(self._readings.combine(key, partial(self._index, resource, namespace)))
+        index_by_name = partial(self._surveyor.outlines_by, lambda obj: obj["metadata"]["name"], resource, namespace)
+        by_name: dict[str, Obj] = self._complete(self._readings.combine(key, index_by_name))
         return by_name.get(entry.name)
-
-    def _index(self, resource: Resource, namespace: str | None) -> Reading[dict[str, Obj] | EvidenceGap]:
-        listing = self._surveyor.outlines(resource, namespace)
-        if isinstance(listing.value, EvidenceGap):
-            return Reading(listing.value, listing.began)
-        return Reading({outline["metadata"]["name"]: outline for outline in listing.value}, listing.began)
 
     def _resource(self, group: str, kind: str) -> Resource | None:
         """Find a kind in any version, as a manifest outlives its API version. Return None if there is no such kind."""

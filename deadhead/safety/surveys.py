@@ -92,6 +92,15 @@ class Surveyor:
         max_age = REUSED_FOR if deadline else None
         return self._readings.read(("list", str(resource), namespace), read, max_age)
 
+    def outlines_by(
+        self, key: Callable[[Obj], str], resource: Resource, namespace: str | None
+    ) -> Reading[dict[str, Obj] | EvidenceGap]:
+        """Index the result of `outlines` by a key. The index is as old as that list."""
+        listing = self.outlines(resource, namespace)
+        if isinstance(listing.value, EvidenceGap):
+            return Reading(listing.value, listing.began)
+        return Reading({key(outline): outline for outline in listing.value}, listing.began)
+
     def list_now(
         self,
         resource: Resource,

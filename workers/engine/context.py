@@ -27,6 +27,7 @@ from deadhead.safety.batch import Address, Candidate
 from deadhead.safety.decider import Decider
 from deadhead.safety.decision import Decision, DecisionState
 from deadhead.safety.proposal import Stage
+from deadhead.safety.protection import is_a_protection
 from deadhead.safety.records import approval_terms
 from deadhead.safety.scope import Scope
 from deadhead.schema.fields import StepData, Strict, validate
@@ -236,7 +237,7 @@ class Context(Generic[Data_co]):
             next_look = verdict.due
         elif denial.in_dry_run:
             next_look = self.now() + LONGEST_BACKOFF if verdict.blocker else verdict.due
-        if decision.state is DecisionState.KEPT and verdict.rule.startswith("protect."):
+        if decision.state is DecisionState.KEPT and is_a_protection(verdict.rule):
             # The protection may come from another object, and no watch shows when that ends.
             next_look = min(next_look or math.inf, self.now() + KEPT_RECHECK)
 

@@ -7,10 +7,9 @@ again. So it applies only to what was there when it was sent.
 from dataclasses import dataclass
 
 from deadhead.base.times import format_time
-from deadhead.features.expiry.idle.deploys import WITH_A_TEMPLATE
+from deadhead.features.expiry.idle.deploys import WITH_DEPLOYS
 from deadhead.features.expiry.surroundings import Surroundings
-from deadhead.kube.helm.releases import RELEASE
-from deadhead.kube.objects import NAMESPACE, Obj, created_at, is_a
+from deadhead.kube.objects import Obj, created_at, is_a
 
 
 @dataclass(frozen=True)
@@ -31,7 +30,7 @@ class EarlyRequest:
         request = f"the request of {format_time(self.sent_at)} to delete it now"
         if self.predates(obj):
             return f"it was made at {format_time(created_at(obj))}, after {request}"
-        if any(is_a(kind, obj) for kind in (NAMESPACE, RELEASE, *WITH_A_TEMPLATE)):
+        if any(is_a(kind, obj) for kind in WITH_DEPLOYS):
             # A sender who names the UID has looked at the object, so the policy may let some kinds go unseen.
             deploy = surroundings.deploys_of(obj, excusable=self.names_a_uid).last
             if deploy.at > max(self.sent_at, created_at(obj)):

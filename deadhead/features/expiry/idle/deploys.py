@@ -18,12 +18,13 @@ from typing import NamedTuple
 import orjson
 
 from deadhead.base.times import parse_time
-from deadhead.kube.helm.releases import HOOK, parse_record_name
+from deadhead.kube.helm.releases import HOOK, RELEASE, parse_record_name
 from deadhead.kube.objects import (
     CRON_JOB,
     DAEMON_SET,
     DEPLOYMENT,
     JOB,
+    NAMESPACE,
     POD,
     REPLICA_SET,
     REPLICATION_CONTROLLER,
@@ -43,6 +44,8 @@ CONTROLLER_REVISION = Resource("apps/v1", "ControllerRevision", "controllerrevis
 
 WITH_A_TEMPLATE = (DEPLOYMENT, STATEFUL_SET, DAEMON_SET, CRON_JOB)
 """The workloads whose template people change. Judging them takes the whole object."""
+WITH_DEPLOYS = (NAMESPACE, RELEASE, *WITH_A_TEMPLATE)
+"""The kinds whose objects have a last deploy."""
 OTHER_WORKLOADS = (JOB, POD, REPLICA_SET, REPLICATION_CONTROLLER)
 """Their metadata is enough."""
 HISTORY = (REPLICA_SET.kind, CONTROLLER_REVISION.kind)

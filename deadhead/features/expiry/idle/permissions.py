@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 
 from deadhead.features.contract import Permission, Purpose
-from deadhead.features.expiry.idle.deploys import CONTROLLER_REVISION, OTHER_WORKLOADS, WITH_A_TEMPLATE
+from deadhead.features.expiry.idle.deploys import CONTROLLER_REVISION, OTHER_WORKLOADS, WITH_A_TEMPLATE, WITH_DEPLOYS
 from deadhead.features.expiry.watches.deploys import kinds_that_show_deploys
-from deadhead.kube.helm.releases import DRIVERS, RELEASE
-from deadhead.kube.objects import NAMESPACE, Resource
+from deadhead.kube.helm.releases import DRIVERS
+from deadhead.kube.objects import Resource
 from deadhead.schema.policy.rules import Rule
 
-WITH_DEPLOYS = (NAMESPACE, RELEASE, *WITH_A_TEMPLATE)
-"""The kinds whose objects have a last deploy."""
+__all__ = ["WITH_DEPLOYS", "to_see_deploys"]
+
 _SEARCHED = (*DRIVERS.values(), *WITH_A_TEMPLATE, *OTHER_WORKLOADS, CONTROLLER_REVISION)
 """The kinds that a `DeploySearch` lists."""
 

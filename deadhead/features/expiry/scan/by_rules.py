@@ -16,7 +16,7 @@ from deadhead.features.contract import ClusterView
 from deadhead.features.expiry import scopes, unused
 from deadhead.features.expiry.dangling.check import check_targets
 from deadhead.features.expiry.dangling.references import TARGET_KINDS
-from deadhead.features.expiry.scan.findings import Suspicion
+from deadhead.features.expiry.scan.findings import MAY_BE_WANTED, Suspicion
 from deadhead.features.expiry.scan.inventory import Inventory
 from deadhead.features.expiry.scan.marks import MarkReaders
 from deadhead.features.expiry.surroundings import Surroundings, Unanswered
@@ -59,7 +59,7 @@ BUILT_IN = {
     "finished-jobs": _BuiltIn("finished-job", "it has finished, and nothing will clean it up"),
     "failed-pods": _BuiltIn("failed-pod", "it has failed, and will not run again"),
     "succeeded-pods": _BuiltIn("succeeded-pod", "it has succeeded, and has no controller"),
-    "unpullable-pods": _BuiltIn("unpullable", "it has never started", "it may be broken and still wanted"),
+    "unpullable-pods": _BuiltIn("unpullable", "it has never started", MAY_BE_WANTED),
     "pending-pods": _BuiltIn("pending-pod", "it is still Pending", "it may be waiting for a node", only_when_due=True),
     "orphaned-replicasets": _BuiltIn("orphaned-replicaset", "it has no replicas and no Deployment"),
     "released-volumes": _BuiltIn("released-volume", "nothing can claim it as it is", "its data may be wanted"),

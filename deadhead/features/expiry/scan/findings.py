@@ -6,12 +6,20 @@ from typing import Literal
 
 from pydantic import Field
 
+from deadhead.base.text import counted
 from deadhead.kube.objects import Obj
 from deadhead.kube.sizes import CPU, LOAD_BALANCERS, MEMORY, STORAGE
 from deadhead.schema.results import Result
 from deadhead.schema.savings import MONTHLY_COST
 
 Finding = Literal["delete", "review"]
+
+MAY_BE_WANTED = "it may be broken and still wanted"
+
+
+def may_have_traffic(working_pods: int) -> str:
+    """Word the doubt about an object whose pods work."""
+    return f"it runs {counted(working_pods, 'pod')}, whose traffic a scan cannot see"
 
 
 @dataclass(frozen=True)

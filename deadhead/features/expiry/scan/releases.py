@@ -9,10 +9,10 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from deadhead.base.errors import DeadheadError
-from deadhead.base.text import counted, shorten
+from deadhead.base.text import shorten
 from deadhead.base.times import DAY, format_duration, format_time
 from deadhead.features.expiry.scan.finders.namespaces import IDLE_PREVIEW, looks_temporary
-from deadhead.features.expiry.scan.findings import Suspicion
+from deadhead.features.expiry.scan.findings import Suspicion, may_have_traffic
 from deadhead.features.expiry.scan.inventory import Inventory
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.helm.decoding import DamagedRecord, Revision
@@ -67,7 +67,7 @@ def suspect_releases(releases: list[ScannedRelease], inventory: Inventory) -> It
         name = obj["metadata"]["name"]
         workloads = inventory.workloads_by_release[namespace, name]
         working_pods = sum(not pod.trouble for workload in workloads for pod in workload.pods)
-        against = [f"it runs {counted(working_pods, 'pod')}, whose traffic a scan cannot see"] if working_pods else []
+        against = [may_have_traffic(working_pods)] if working_pods else []
 
         idle_for = inventory.now - release.deployed_at
         idle_limit = IDLE_PREVIEW if looks_temporary(name) or looks_temporary(namespace) else IDLE_RELEASE

@@ -5,12 +5,12 @@ from contextlib import suppress
 
 from deadhead.base.errors import DeadheadError
 from deadhead.base.patterns import matches
-from deadhead.base.text import counted, shorten
+from deadhead.base.text import shorten
 from deadhead.base.times import format_duration
 from deadhead.features.expiry.scan.by_rules import UNUSED, Judged
 from deadhead.features.expiry.scan.costs import Holding, holdings_of
 from deadhead.features.expiry.scan.finders.left_behind import LEFT_BEHIND
-from deadhead.features.expiry.scan.findings import ScanResult, Suspicion
+from deadhead.features.expiry.scan.findings import ScanResult, Suspicion, may_have_traffic
 from deadhead.features.expiry.scan.inventory import Inventory
 from deadhead.fleet.owners import owner_if_known
 from deadhead.kube.helm.releases import is_release, is_spared_by_helm
@@ -115,7 +115,7 @@ def _evidence_against(judged: Judged, suspicions: list[Suspicion], holding: Hold
     obj = judged.obj
     against = [doubt for suspicion in suspicions for doubt in suspicion.against]
     if holding.working_pods and not (is_release(obj) or obj["kind"] == NAMESPACE.kind):
-        against.append(f"it runs {counted(holding.working_pods, 'pod')}, whose traffic a scan cannot see")
+        against.append(may_have_traffic(holding.working_pods))
 
     manager = manager_of(obj)
     is_managed = manager and manager.certain

@@ -212,7 +212,7 @@ class ExpiringKind:
             # An event's `name` refuses this object's name. The names in `params.objects` may be almost anything.
             kind = self._scope.sweep_event(self._cluster).params
             address = kind | {"namespace": obj["metadata"].get("namespace"), "name": obj["metadata"]["name"]}
-            return _event_for_objects(self._cluster, [address])
+            return event_for_objects(self._cluster, [address])
 
     def _is_overdue(self, key: ChangeKey) -> bool:
         """Tell whether an object should have been warned or deleted more than `watch.resync` ago."""
@@ -291,8 +291,9 @@ def _fixed_context(context: Obj, _claim: Obj) -> Obj:
 def _bundle(events: list[Event]) -> Event:
     """Merge events about single objects on one cluster into one event."""
     addresses = [event.params | {"namespace": event.namespace, "name": event.name} for event in events]
-    return _event_for_objects(events[0].cluster, addresses)
+    return event_for_objects(events[0].cluster, addresses)
 
 
-def _event_for_objects(cluster: str | None, addresses: list[Obj]) -> Event:
+def event_for_objects(cluster: str | None, addresses: list[Obj]) -> Event:
+    """Make one event that asks a worker to look at all of the addressed objects."""
     return Event(action="object.expire", cluster=cluster, params={"objects": addresses})

@@ -75,7 +75,7 @@ def watch_references(scope: Scope, cluster: str, rules: list[Rule]) -> Iterator[
     have left something unused.
     """
     namespaces = [name for rule in rules for name in rule.namespaces or ()]
-    clocks = _clocks_of(rules)
+    clocks = clocks_of(rules)
     sweep = _throttled(scope.sweep_event(cluster))
 
     def change_key(user: Obj) -> tuple[str, ...] | None:
@@ -117,7 +117,7 @@ def watch_occupants(scope: Scope, view: ClusterView, rules: list[Rule]) -> Itera
     A namespace in which anything comes and goes between looks is not empty.
     """
     namespaces = [name for rule in rules for name in rule.namespaces or ["*"]]
-    clocks = _clocks_of(rules)
+    clocks = clocks_of(rules)
 
     def occupies(obj: Obj) -> Use | None:
         namespace = obj["metadata"].get("namespace") or ""
@@ -139,7 +139,7 @@ def watch_occupants(scope: Scope, view: ClusterView, rules: list[Rule]) -> Itera
         )
 
 
-def _clocks_of(rules: list[Rule]) -> tuple[tuple[str, str], ...]:
+def clocks_of(rules: list[Rule]) -> tuple[tuple[str, str], ...]:
     """Pair each rule's name with the name of its clock, as a `Use` takes them."""
     return tuple((rule.name, rule.match_hash) for rule in rules)
 

@@ -27,6 +27,8 @@ from deadhead.features.expiry.dangling.references import (
     template_labels_in,
 )
 from deadhead.features.expiry.rules.first_match import targets_of
+from deadhead.features.expiry.watches.expiring import event_for_objects
+from deadhead.features.expiry.watches.related import clocks_of
 from deadhead.fleet.selection import why_not_selected
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import POD, SERVICE_ACCOUNT, Obj, Resource, cache_key, controller, labels, type_of
@@ -114,7 +116,7 @@ class TargetWatches:
         self._view = view
         self._scope = scope
         self._rules = rules
-        self._clocks = tuple((rule.name, rule.match_hash) for rule in rules)
+        self._clocks = clocks_of(rules)
         self._selects_pods = str(scope.resource) in SELECTING_PODS
         indexes = _indexes.setdefault(view.snapshot.cluster(view.cluster), {})
         self._index = indexes.setdefault(str(scope.resource), _ReferrerIndex())
@@ -208,7 +210,7 @@ class TargetWatches:
         sweep = self._scope.sweep_event(cluster)
         referrers = self._index.referring_to(self._target(obj))
         addresses = [sweep.params | {"namespace": found.namespace, "name": found.name} for found in referrers]
-        return Event(action=sweep.action, cluster=cluster, params={"objects": addresses}) if addresses else None
+        return event_for_objects(cluster, addresses) if addresses else None
 
     def _use_of(self, referrer: _Referrer) -> Use:
         return Use(self._scope.resource.kind, referrer.namespace, referrer.name, self._clocks)

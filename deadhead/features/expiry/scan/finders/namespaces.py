@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator
 
-from deadhead.base.text import counted, shorten
+from deadhead.base.text import shorten
 from deadhead.base.times import DAY, format_duration, parse_time
-from deadhead.features.expiry.scan.findings import Suspicion
+from deadhead.features.expiry.scan.findings import Suspicion, may_have_traffic
 from deadhead.features.expiry.scan.inventory import Inventory
 from deadhead.features.expiry.scan.workloads import Workload
 from deadhead.kube.objects import Obj, dig, terminating
@@ -68,7 +68,7 @@ def _if_abandoned(namespace: Obj, workloads: list[Workload], working_pods: int, 
     if deploys and now - max(deploys) >= IDLE_PREVIEW:
         idle_for = format_duration(now - max(deploys), units=1)
         evidence = f"it is named like a preview, and nothing has been deployed in it for {idle_for}"
-        against = [f"it runs {counted(working_pods, 'pod')}, whose traffic a scan cannot see"]
+        against = [may_have_traffic(working_pods)]
         yield Suspicion(namespace, "idle-namespace", evidence, against, max(deploys))
 
 

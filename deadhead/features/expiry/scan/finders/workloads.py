@@ -5,7 +5,7 @@ from functools import cache
 from itertools import chain
 
 from deadhead.base.times import DAY, format_duration, format_time, parse_time
-from deadhead.features.expiry.scan.findings import Suspicion
+from deadhead.features.expiry.scan.findings import MAY_BE_WANTED, Suspicion
 from deadhead.features.expiry.scan.inventory import Inventory
 from deadhead.features.expiry.scan.workloads import CRASH_LOOPING, UNCREATABLE, UNPULLABLE, UNSCHEDULABLE, Workload
 from deadhead.kube.objects import SERVICE, dig, labels, true_condition
@@ -21,7 +21,6 @@ _TROUBLES = {
     UNSCHEDULABLE: "cannot be scheduled",
     UNCREATABLE: "cannot be created",
 }
-_MAY_BE_WANTED = "it may be broken and still wanted"
 
 
 def stopped_or_broken(inventory: Inventory) -> Iterator[Suspicion]:
@@ -31,7 +30,7 @@ def stopped_or_broken(inventory: Inventory) -> Iterator[Suspicion]:
         if trouble := workload.trouble:
             pods = "its only pod" if len(workload.pods) == 1 else f"each of its {len(workload.pods):,} pods"
             evidence = f"{pods if workload.pods else 'its pods'} {_TROUBLES[trouble.category]} ({trouble.reason})"
-            yield Suspicion(obj, trouble.category, evidence, [_MAY_BE_WANTED], trouble.since)
+            yield Suspicion(obj, trouble.category, evidence, [MAY_BE_WANTED], trouble.since)
         elif workload.why_stopped and workload.kind == "CronJob":
             against = ["people may start Jobs from it by hand"]
             yield Suspicion(obj, "suspended-cronjob", "it is suspended", against, workload.last_active)
@@ -57,7 +56,7 @@ def failing_cron_jobs(inventory: Inventory) -> Iterator[Suspicion]:
             evidence = (
                 f"no run has succeeded since {format_time(last_success)}" if last_success else "no run has succeeded"
             )
-            yield Suspicion(workload.outline, "failing-cronjob", evidence, [_MAY_BE_WANTED], last_success)
+            yield Suspicion(workload.outline, "failing-cronjob", evidence, [MAY_BE_WANTED], last_success)
 
 
 def _always_fails(cron_job: Workload) -> bool:
@@ -89,7 +88,7 @@ def stray_pods(inventory: Inventory) -> Iterator[Suspicion]:
             continue
         if trouble := pod.trouble:
             evidence = f"it has no controller, and {_TROUBLES[trouble.category]} ({trouble.reason})"
-            yield Suspicion(pod.outline, trouble.category, evidence, [_MAY_BE_WANTED], trouble.since)
+            yield Suspicion(pod.outline, trouble.category, evidence, [MAY_BE_WANTED], trouble.since)
             continue
         started_at = parse_time(pod.started_at)
         if not started_at or inventory.now - started_at < FORGOTTEN_AFTER:
