@@ -9,4 +9,5 @@ Start with `errors`: the class of an error decides, everywhere, whether the work
 - `http` is the one HTTP client, and `proxies` chooses its proxy.
 - `settings` reads the environment, and `local_secrets` generates a token or password where none is configured.
 - `processes` runs child processes, and `binaries` finds the programs for them. `memory` keeps a process small.
+- `iterators` splits a stream of items into batches.
 """

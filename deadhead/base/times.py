@@ -139,3 +139,9 @@ def format_time(moment: float) -> str:
     """Format a moment as Kubernetes does, as in `2030-01-31T18:00:00Z`. It is clamped to the years 1970 to 9999."""
     clamped = min(max(moment, 0), _LAST_MOMENT)
     return datetime.fromtimestamp(clamped, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def format_day(moment: float) -> str:
+    """Format the day of a moment in UTC, as in `2030-01-31`."""
+    day, _, _ = format_time(moment).partition("T")
+    return day

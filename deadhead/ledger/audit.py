@@ -16,13 +16,14 @@ import operator
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import chain, dropwhile, groupby, islice
+from itertools import chain, dropwhile, groupby
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel, Field
 from pydantic.json_schema import SkipJsonSchema
 
 from deadhead.base.errors import Transient
+from deadhead.base.iterators import batched
 from deadhead.base.times import MINUTE, format_time
 from deadhead.kube.well_known import is_spelling_of
 from deadhead.ledger.archive import Archive
@@ -381,7 +382,7 @@ class Audit:
 
     def _read_by_id(self, record_ids: Iterator[str]) -> Iterator[AuditRecord]:
         """Yield those of the records that are still in the log, without their results."""
-        while chunk := list(islice(record_ids, 32)):
+        for chunk in batched(record_ids, 32):
             pipe = self._redis.pipeline(transaction=False)
             for record_id in chunk:
                 pipe.xrange(AUDIT, record_id, record_id)

@@ -11,7 +11,6 @@ and ask a worker to restore it.
 import hashlib
 import math
 from collections.abc import Callable, Mapping, Sequence
-from itertools import islice
 from typing import NamedTuple
 
 import orjson
@@ -19,6 +18,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from deadhead.base.encryption import CannotDecrypt, Encrypted, Keyring, keyring
 from deadhead.base.errors import Permanent
+from deadhead.base.iterators import batched
 from deadhead.kube.objects import Obj
 from deadhead.ledger import keys
 from deadhead.ledger.archive import Archive, backup_path
@@ -171,7 +171,7 @@ class Backups:
     def wait_for_the_archive(self) -> None:
         """Keep every backup that is in Redis now until the archive has it."""
         backup_keys = self._redis.scan_iter(f"{keys.BACKUP}:*", count=5000)
-        while chunk := list(islice(backup_keys, 500)):
+        for chunk in batched(backup_keys, 500):
             self._await_archive(keys=chunk)
 
     def stop_waiting_for_an_archive(self) -> None:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from deadhead.base.errors import InvalidInput
 from deadhead.ledger import Ledger, keys
 from deadhead.ledger.blobs import BlobStore
-from deadhead.ledger.results import OPEN_LIFETIME
+from deadhead.ledger.queue.job import OPEN_LIFETIME
 from deadhead.schema.events import Event, parse_event
 from deadhead.schema.policy import Policy
 

@@ -123,7 +123,6 @@ class Manifests:
         Where no regular worker runs, a command starts a temporary one, which has the command's own key.
         """
         published = self._store.redis.get(keys.MANIFEST_KEY) or ""
-        has_regular_workers = any(not worker.group for worker in self._processes.workers())
-        if has_regular_workers:
+        if self._processes.has_regular_worker():
             return published
         return keyring().public_key or published

@@ -84,6 +84,10 @@ class Processes:
     def workers(self, stored: list[str] | None = None) -> list[Heartbeat]:
         return self.alive("worker", stored)
 
+    def has_regular_worker(self) -> bool:
+        """Tell whether any worker is alive other than a command's temporary one."""
+        return any(not worker.group for worker in self.workers())
+
     def policies(self, stored: list[str] | None = None) -> dict[str, list[Heartbeat]]:
         """Return the regular workers by the digest of their policy. A command's temporary worker is left out."""
         by_policy: dict[str, list[Heartbeat]] = {}

@@ -18,24 +18,18 @@ pass then has to wait, that report joins `job.reports`, so a job can have severa
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from itertools import islice
 from typing import Any
 
 import orjson
 from pydantic import BaseModel
 
-from deadhead.base.times import DAY
+from deadhead.base.iterators import batched
 from deadhead.ledger import keys
 from deadhead.ledger.connection import Pipeline
-from deadhead.ledger.queue.job import Job, JobKind, State
+from deadhead.ledger.queue.job import FOLLOWED_LIFETIME, OPEN_LIFETIME, Job, JobKind, State
 from deadhead.ledger.queue.transaction import Transaction
 from deadhead.ledger.store import Store
 from deadhead.schema.results import ObjectResult, Outcome, Result
-
-LIFETIME = DAY
-"""Seconds for which a report is kept once its job has ended."""
-OPEN_LIFETIME = 30 * DAY
-"""Seconds for which a report is kept before its job has ended. That is as long as a held job lasts."""
 
 Header = dict[str, str]
 """The fields of a report's `REPORT` hash."""
@@ -130,7 +124,7 @@ class Reports:
 
     def alias(self, entry_id: str, first_id: str) -> None:
         """Let an event be answered by the report of another, such as the event whose idempotency key it repeats."""
-        self._redis.set(keys.ALIAS.of(entry_id), first_id, ex=LIFETIME)
+        self._redis.set(keys.ALIAS.of(entry_id), first_id, ex=FOLLOWED_LIFETIME)
 
     def first_id(self, entry_id: str) -> str:
         """Return the id of the event that answers for this one. Without an alias, that is the same id."""
@@ -143,9 +137,9 @@ class Reports:
         """
         report = entry_id
         pipe = self._redis.pipeline()
-        pipe.set(keys.RECEIPT.of(entry_id), report, ex=LIFETIME, nx=True)
+        pipe.set(keys.RECEIPT.of(entry_id), report, ex=FOLLOWED_LIFETIME, nx=True)
         pipe.hset(keys.REPORT.of(report), "state", State.CANCELLED)
-        pipe.expire(keys.REPORT.of(report), LIFETIME)
+        pipe.expire(keys.REPORT.of(report), FOLLOWED_LIFETIME)
         pipe.execute()
 
     def report_of(self, entry_id: str) -> str | None:
@@ -158,7 +152,7 @@ class Reports:
         problem = ""
         if job.summary.problem:
             problem = job.result(Outcome.FAILED, job.summary.problem).model_dump_json()
-        lifetime = LIFETIME if job.state.ended else OPEN_LIFETIME
+        lifetime = FOLLOWED_LIFETIME if job.state.ended else OPEN_LIFETIME
         about_job: _Fields = {"job": job.id, "action": job.event.action, "cluster": job.cluster}
         for report in job.reports:
             pipe.hset(keys.REPORT.of(report), mapping=about_job | {"state": job.state, "problem": problem})
@@ -179,10 +173,9 @@ class Reports:
             **{f"error {error}": "" for error in findings.errors},
             **{f"detail {name}": orjson.dumps(value) for name, value in findings.details.items()},
         }
-        remaining = iter(fields.items())
-        while chunk := dict(islice(remaining, _FIELDS_AT_ONCE)):
+        for chunk in batched(fields.items(), _FIELDS_AT_ONCE):
             for report in job.reports:
-                pipe.hset(keys.FINDINGS.of(report), mapping=chunk)
+                pipe.hset(keys.FINDINGS.of(report), mapping=dict(chunk))
 
     def add_child(self, pipe: Pipeline, parent: Job, child_report: str) -> None:
         """Let another job's report count as part of each of the parent's reports."""
@@ -248,7 +241,7 @@ class Reports:
         if entry_id:
             pipe = self._redis.pipeline()
             for key in _event_keys(entry_id):
-                pipe.expire(key, LIFETIME)
+                pipe.expire(key, FOLLOWED_LIFETIME)
             pipe.execute()
 
     def _add_findings(self, status: Status, headers: dict[str, Header]) -> None:

@@ -7,7 +7,7 @@ the deletion and announces it.
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 
-from deadhead.base.times import DAY, HOUR, format_time
+from deadhead.base.times import DAY, HOUR, format_day
 from deadhead.ledger import keys
 from deadhead.ledger.queue.transaction import Transaction
 from deadhead.ledger.series import Pair, read_totals, series_of
@@ -114,7 +114,7 @@ class Totals:
 
     def _count_by_day(self, transaction: Transaction, action: str, deleted: list[Result]) -> None:
         """Count by cluster and by namespace. Only a reader who is limited to some namespaces needs the larger hash."""
-        day = format_time(self._store.now())[: len("YYYY-MM-DD")]
+        day = format_day(self._store.now())
         by_cluster = Counter(f"{action} {result.cluster} " for result in deleted)
         by_namespace = Counter(f"{action} {result.cluster} {result.home_namespace or ''}" for result in deleted)
         for family, counts in ((keys.DELETIONS_BY_DAY, by_cluster), (keys.DELETIONS_BY_NAMESPACE, by_namespace)):

@@ -12,10 +12,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
-from itertools import islice
 from typing import Any
 
 from deadhead.base.errors import NoAnswer, Permanent, Transient
+from deadhead.base.iterators import batched
 from deadhead.kube.objects import Obj, cache_key
 from deadhead.safety.batch import Address, Batch, Candidate
 from deadhead.safety.outlines import outline_of
@@ -85,7 +85,7 @@ def sweep(ctx: Context[Batch], scopes: Sequence[Scope], delete_step: Step[Any], 
         return RequeueAfter(EARLIER_BATCHES_RECHECK)
     ctx.children.restart_stuck_follow_ups()
     candidates = map(_with_outline_only, _select_candidates(ctx, _list_and_judge(ctx, scopes), keep))
-    while next_candidates := list(islice(candidates, BATCH_SIZE)):
+    for next_candidates in batched(candidates, BATCH_SIZE):
         ctx.recorder.flush()  # The batch judges by the clocks that this step has started, so they must be stored.
         ctx.children.start_batch(
             delete_step, Batch(candidates=next_candidates, judged_under=ctx.policy.version_on(ctx.job.cluster))

@@ -13,7 +13,7 @@ from typing import Any
 
 import orjson
 
-from deadhead.base.times import format_time
+from deadhead.base.times import format_day
 from deadhead.ledger.archive.bucket import ArchiveUnavailable, Bucket, File
 from deadhead.ledger.stream_ids import Position, position, time_of
 
@@ -66,7 +66,7 @@ def newest_first(bucket: Bucket, since: float, before: Position, mentioning: str
 
 def remove_older_than(bucket: Bucket, cutoff: float) -> None:
     """Delete the files that have no record from the time `cutoff` on."""
-    first_folder_to_keep = f"{FOLDER}/day={_day_of(cutoff)}"
+    first_folder_to_keep = f"{FOLDER}/day={format_day(cutoff)}"
     for file in list(bucket.files(FOLDER)):
         is_of_an_earlier_day = file.path < first_folder_to_keep
         if _FILE.fullmatch(file.path) and (is_of_an_earlier_day or file.written_at < cutoff):
@@ -114,9 +114,4 @@ def _start_of(path: str) -> Position:
 
 
 def _folder_for(record_id: str) -> str:
-    return f"{FOLDER}/day={_day_of(time_of(record_id))}"
-
-
-def _day_of(moment: float) -> str:
-    day, _, _ = format_time(moment).partition("T")
-    return day
+    return f"{FOLDER}/day={format_day(time_of(record_id))}"

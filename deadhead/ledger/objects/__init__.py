@@ -17,12 +17,12 @@ search them.
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from itertools import islice
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import orjson
 from msgspec.structs import replace
 
+from deadhead.base.iterators import batched
 from deadhead.base.times import MINUTE
 from deadhead.kube.helm.releases import RELEASE
 from deadhead.ledger import keys
@@ -44,8 +44,6 @@ GONE_MEMORY = 10 * MINUTE
 """For this many seconds after the watcher has seen an object go, no step can record it again."""
 _LISTED_AT_ONCE = 64
 _SWEPT_AT_ONCE = 2000
-
-T = TypeVar("T")
 
 Name = tuple[str, str | None, str]
 """An object's cluster, namespace and name."""
@@ -80,7 +78,7 @@ class Objects:
         """Find the records of objects of any kind that have these names."""
         wanted = set(names)
         found = []
-        for batch in _in_batches(wanted):
+        for batch in batched(wanted, RECORDS_PER_SCRIPT):
             for record in self._load(self._index.named(batch)):
                 # The index holds hashes of names, so it can also return the records of other objects.
                 place = record.place
@@ -94,7 +92,7 @@ class Objects:
         The index holds hashes of values, so the caller must check each record. `first` and `last` bound the positions.
         """
         positions = self._index.matching(wanted or {"state": list(ObjectState)}, first, last)
-        while page := list(islice(positions, _LISTED_AT_ONCE)):
+        for page in batched(positions, _LISTED_AT_ONCE):
             for record in self._load([position[-ID_LENGTH:] for position in page]):
                 # A record that has moved since the index was read is skipped here, and comes at its new position.
                 if record.state and position_of(record) in page:
@@ -155,7 +153,7 @@ class Objects:
     def change(self, transitions: Mapping[str, Transition]) -> dict[str, Changed]:
         """Apply a transition to the record of each UID."""
         changed: dict[str, Changed] = {}
-        for uids in _in_batches(transitions):
+        for uids in batched(transitions, RECORDS_PER_SCRIPT):
             changed |= self.change_together({uid: transitions[uid] for uid in uids})
         return changed
 
@@ -296,12 +294,6 @@ class Objects:
 
     def _load(self, ids: list[str]) -> list[ObjectRecord]:
         return [decode(stored) for stored in self._read(ids) if stored]
-
-
-def _in_batches(items: Iterable[T]) -> Iterator[list[T]]:
-    remaining = iter(items)
-    while batch := list(islice(remaining, RECORDS_PER_SCRIPT)):
-        yield batch
 
 
 def _with_its_version(before: ObjectRecord | None, after: ObjectRecord | None, now: float) -> ObjectRecord | None:

@@ -54,7 +54,7 @@ def listing_of(record: ObjectRecord | None) -> Listing | None:
         return None
     place = record.place
     plan = record.plan
-    namespace = place.name if place.is_a_namespace else place.namespace
+    namespace = place.home_namespace
     return Listing(
         id=record_id(place.uid),
         action=intern(place.action),

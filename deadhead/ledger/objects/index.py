@@ -50,7 +50,7 @@ def entries_of(record: ObjectRecord) -> set[str]:
     values: dict[Field, str | None] = {
         "state": record.state,
         "cluster": place.cluster,
-        "namespace": place.name if place.is_a_namespace else place.namespace,
+        "namespace": place.home_namespace,
         "kind": place.kind,
         "owner": record.owner,
         "rule": record.rule,

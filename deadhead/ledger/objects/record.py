@@ -110,6 +110,11 @@ class Place(Struct, frozen=True, array_like=True):
     def is_a_namespace(self) -> bool:
         return (self.api_version, self.kind) == (NAMESPACE.api_version, NAMESPACE.kind)
 
+    @property
+    def home_namespace(self) -> str | None:
+        """The namespace that the object is in. A Namespace counts as being in itself."""
+        return self.name if self.is_a_namespace else self.namespace
+
     def __str__(self) -> str:
         return object_name(self.kind, self.namespace, self.name)
 

@@ -12,13 +12,10 @@
 
 from typing import NamedTuple
 
-from deadhead.base.times import DAY, MINUTE
+from deadhead.base.times import MINUTE
 from deadhead.ledger import keys
 from deadhead.ledger.connection import Pipeline
-from deadhead.ledger.queue.job import Job, State
-
-_LIFETIME = 30 * DAY
-"""Seconds after its last change at which an index expires that nobody may come to empty. A job lasts as long."""
+from deadhead.ledger.queue.job import OPEN_LIFETIME, Job, State
 
 
 class _QueueEntry(NamedTuple):
@@ -53,7 +50,7 @@ def _index_due_time(pipe: Pipeline, job: Job, before: Job) -> None:
         pipe.zadd(keys.LANES, {job.lane: job.due}, lt=True)
         if job.origin.group:
             # Where only commands run, no regular worker ever comes to empty the lane of a command that has ended.
-            pipe.expire(keys.DUE_IN_LANE.of(job.lane), _LIFETIME)
+            pipe.expire(keys.DUE_IN_LANE.of(job.lane), OPEN_LIFETIME)
 
     has_due_time = job.due is not None
     frees_a_slot = before.state is State.RUNNING
@@ -80,7 +77,7 @@ def _index_target_queue(pipe: Pipeline, job: Job, before: Job) -> None:
         pipe.zrem(queue, old_entry.member)
     if new_entry:
         pipe.zadd(queue, {new_entry.member: new_entry.score})
-        pipe.expire(queue, _LIFETIME)
+        pipe.expire(queue, OPEN_LIFETIME)
 
 
 def _queue_entry(job: Job) -> _QueueEntry | None:

@@ -17,7 +17,7 @@ from typing import Any, Self
 import orjson
 from pydantic import BaseModel, Field
 
-from deadhead.base.times import HOUR, MINUTE
+from deadhead.base.times import DAY, HOUR, MINUTE
 from deadhead.ledger.store import FORMAT
 from deadhead.schema.events import Event
 from deadhead.schema.results import Outcome, Result
@@ -32,6 +32,13 @@ MAX_CRASHES = 4
 """A job is parked once this many workers have died in one of its steps, as the job itself may be killing them."""
 LONGEST_COOL_OFF = 6 * HOUR
 """The most seconds for which a parked job ignores the watcher's events."""
+OPEN_LIFETIME = 30 * DAY
+"""Seconds for which a job that has not ended is kept, counted from its due time or its last change.
+
+Its report, and an index that nobody may come to empty, last as long after their last change.
+"""
+FOLLOWED_LIFETIME = DAY
+"""Seconds for which an ended job is kept if a sender follows it. Its report lasts as long."""
 
 _MOST_DOUBLINGS = 20
 """A minute that is doubled this often is far past `LONGEST_COOL_OFF`."""

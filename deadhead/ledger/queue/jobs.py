@@ -13,8 +13,8 @@ from deadhead.base.errors import LeaseLost
 from deadhead.base.text import shorten
 from deadhead.ledger import keys
 from deadhead.ledger.connection import Pipeline
-from deadhead.ledger.queue.job import LEASE, Job, JobKind, Memory, Origin, State, Summary, new_job
-from deadhead.ledger.queue.storage import LIFETIME, Change, Edit, Storage
+from deadhead.ledger.queue.job import LEASE, OPEN_LIFETIME, Job, JobKind, Memory, Origin, State, Summary, new_job
+from deadhead.ledger.queue.storage import Change, Edit, Storage
 from deadhead.ledger.queue.transaction import Transaction
 from deadhead.ledger.results import Findings
 from deadhead.ledger.stream import arrival_number
@@ -69,7 +69,7 @@ class Jobs(Storage):
             if is_request and not event.dry_run:
                 latest = keys.LATEST_REQUEST.of(change.job.target)
                 change.pipe.zadd(latest, {"arrived": change.job.number}, gt=True)
-                change.pipe.expire(latest, 2 * LIFETIME)
+                change.pipe.expire(latest, 2 * OPEN_LIFETIME)
 
         return Edit(new.id, take_in, new)
 

@@ -9,8 +9,7 @@ from typing import NamedTuple
 
 from deadhead.ledger import keys
 from deadhead.ledger.blobs import BlobStore
-from deadhead.ledger.queue.job import Job
-from deadhead.ledger.queue.storage import LIFETIME
+from deadhead.ledger.queue.job import OPEN_LIFETIME, Job
 from deadhead.ledger.store import Store
 
 
@@ -45,7 +44,7 @@ class Request:
         """
         if self._job.number > self.newest().number:
             desired = DesiredState(self._job.number, "absent" if absent else self.digest)
-            self._desired_states.put(self._job.target, desired._asdict(), 2 * LIFETIME)
+            self._desired_states.put(self._job.target, desired._asdict(), 2 * OPEN_LIFETIME)
 
     def superseded(self, *, deleting: bool) -> bool:
         """Tell whether this request must give way to a later one.

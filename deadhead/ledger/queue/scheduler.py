@@ -228,8 +228,7 @@ class Scheduler:
 
         A heartbeat alone would vouch for a worker that died seconds ago.
         """
-        has_regular_worker = any(not worker.group for worker in self._processes.workers())
-        if not has_regular_worker:
+        if not self._processes.has_regular_worker():
             return False
         token = secrets.token_hex(4)
         pipe = self._redis.pipeline()

@@ -12,28 +12,26 @@ import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain
 from typing import Generic, TypeVar
 
 import orjson
 from pydantic import ValidationError
 
 from deadhead.base.errors import LeaseLost, NewerFormat
-from deadhead.base.times import DAY, HOUR
+from deadhead.base.iterators import batched
+from deadhead.base.times import HOUR
 from deadhead.ledger import keys
 from deadhead.ledger.lua import script
 from deadhead.ledger.queue.indexes import update_indexes
-from deadhead.ledger.queue.job import Job, State
+from deadhead.ledger.queue.job import FOLLOWED_LIFETIME, OPEN_LIFETIME, Job, State
 from deadhead.ledger.queue.transaction import Transaction
 from deadhead.ledger.results import Reports
 from deadhead.ledger.store import FORMAT, Store
 
-LIFETIME = 30 * DAY
-"""Seconds for which a job that has not ended is kept, counted from its due time or its last change."""
+LIFETIME = OPEN_LIFETIME
 ENDED_LIFETIME = HOUR
 """Seconds for which an ended job is kept if no sender follows it."""
-FOLLOWED_LIFETIME = DAY
-"""Seconds for which an ended job is kept if a sender follows it."""
 LEAST_LIFETIME = 5
 """Seconds for which an ended job is kept even where memory is short, so that a waiting sender gets its results."""
 
@@ -101,7 +99,7 @@ class Storage:
         for state in states:
             pipe.zrange(keys.JOBS_IN_STATE.of(state), 0, -1)
         job_ids = chain.from_iterable(pipe.execute())
-        while chunk := list(islice(job_ids, 500)):
+        for chunk in batched(job_ids, 500):
             for job in _decode_all(self._read_raw(chunk)):
                 if job.state in states:
                     yield job
@@ -325,7 +323,7 @@ def _lifetime_of(job: Job, now: float) -> int:
     if job.state.ended:
         return FOLLOWED_LIFETIME if job.reports else ENDED_LIFETIME
     until_due = max(0, (job.due or now) - now)
-    return LIFETIME + int(until_due)
+    return OPEN_LIFETIME + int(until_due)
 
 
 def _keep_or_release_manifests(pipe: Transaction, job: Job, lifetime: int) -> None:
