@@ -122,6 +122,16 @@ def test_only_a_living_controller_keeps_its_objects(system, namespace, rule, pla
     assert outcomes(sweep()) == {"owned": "deleted"}
 
 
+def test_a_reference_with_the_uid_of_another_object_says_nothing_about_that_one(system, rule, plant, sweep):
+    uid = plant("boss", state="busy")["metadata"]["uid"]
+    for name, controller in (("a-stray", "absent"), ("owned", "boss")):
+        reference = {"apiVersion": "v1", "kind": "ConfigMap", "name": controller, "uid": uid, "controller": True}
+        plant(name, ownerReferences=[reference])
+    system.serve(rules=[rule(when=IDLE)])
+
+    assert outcomes(sweep()) == {"a-stray": "deleted"}
+
+
 def test_a_controller_whose_kind_is_not_served_is_not_taken_for_gone(system, rule, plant, sweep):
     reference = {"apiVersion": "late.example/v1", "kind": "Boss", "name": "b", "uid": "1", "controller": True}
     plant("owned", ownerReferences=[reference])

@@ -84,7 +84,9 @@ class Surroundings:
         Return None if it is proven to be gone, and the error if the cluster does not serve its kind.
         """
         read = partial(self.cluster.owning_object, obj, reference, metadata_only=metadata_only, proven=True)
-        found = self._read(("owner", reference["uid"], metadata_only), read)
+        # The key says what is read. Anyone can write any UID into a reference, so that must not stand for the answer.
+        address = (obj["metadata"].get("namespace"), reference["apiVersion"], reference["kind"], reference["name"])
+        found = self._read(("owner", *address, metadata_only), read)
         if isinstance(found, DeadheadError) and not isinstance(found, NotServed):
             kind = Resource(reference["apiVersion"], reference["kind"], plural_of(reference["kind"]))
             blocker = unreadable_kind(kind, obj["metadata"].get("namespace"), found, excusable=False).blocker

@@ -80,12 +80,16 @@ def trace_owning_objects(cluster: Cluster, objects: list[Obj]) -> dict[str, Obj]
     dependent_by_uid: dict[str, Obj] = {}
     # Each pair is an object whose references are yet to be followed, and the one of `objects` that has led to it.
     pending = [(obj, obj) for obj in objects]
+    followed = set()
     while pending:
         obj, dependent = pending.pop()
         for reference in obj["metadata"].get("ownerReferences") or ():
-            if reference["uid"] in dependent_by_uid:
+            # A reference may have the UID of another object than the one that it names, so both are compared.
+            key = (obj["metadata"].get("namespace"), *map(reference.get, ("apiVersion", "kind", "name", "uid")))
+            if key in followed:
                 continue
-            dependent_by_uid[reference["uid"]] = dependent
+            followed.add(key)
+            dependent_by_uid.setdefault(reference["uid"], dependent)
             with _stop_prune_on_failure(f"{reference['kind']} {reference['name']}, which owns {describe(obj)}"):
                 owning_object = cluster.owning_object(obj, reference, metadata_only=True)
             if owning_object:

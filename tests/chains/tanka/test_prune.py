@@ -5,6 +5,7 @@ import secrets
 import pytest
 
 from deadhead.base.processes import wait_for
+from deadhead.features.tanka.search import trace_owning_objects
 from deadhead.kube.mark_keys import KEEP
 from deadhead.kube.objects import CONFIG_MAP, EVENT, Resource
 from deadhead.kube.provenance import LAST_APPLIED
@@ -67,6 +68,15 @@ def test_orphans_go_in_reverse_order_and_everything_else_stays(system, admin, en
     assert "outside the scope" in told["b"]
     assert "cluster-scoped" in told[billing]
     assert (admin.names(EVENT, env.namespace), admin.names(CONFIG_MAP, team_b)) == (["note"], ["b"])
+
+
+def test_a_reference_with_the_uid_of_another_object_hides_none_of_that_ones_owners(plane, admin, env):
+    [top] = env.plant(*env.maps("top"))
+    between = admin.create(env("Secret", "between", label=None, metadata={"ownerReferences": owned_by(top)}))
+    [reference] = owned_by(between)
+    wanted = env("ConfigMap", "wanted", metadata={"ownerReferences": [reference | {"name": "absent"}, reference]})
+
+    assert top["metadata"]["uid"] in trace_owning_objects(admin.cluster, [wanted])
 
 
 def test_an_orphan_stays_if_something_desired_or_protected_would_go_with_it(system, admin, env, proxy):
