@@ -11,15 +11,16 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cached_property
+from http import HTTPStatus
 from itertools import count
 from typing import Any
 
-from deadhead.base.errors import DeadheadError
+from deadhead.base.errors import DeadheadError, Permanent
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.discovery import Discovery
 from deadhead.kube.helm.reading import get_release, list_releases
 from deadhead.kube.helm.releases import holds_releases
-from deadhead.kube.objects import Obj, Resource
+from deadhead.kube.objects import SECRET, Obj, Resource
 from deadhead.kube.provenance import LAST_APPLIED
 from deadhead.kube.schemas import Schema
 from deadhead.kube.server_warnings import collect_warnings
@@ -161,6 +162,9 @@ class RecordedCluster(Cluster):
                 with suppress(DeadheadError):  # The first error is the one to report.
                     self._list_and_keep(resource, self._fallback_namespace)
                     self._listed_in_fallback.add(str(resource))
+        # A viewer's client takes the Secrets for absent, which would make whatever only they use look like waste.
+        if str(resource) == str(SECRET) and self._live.has_hidden_secrets:
+            self._failures[str(resource)] = Permanent("a shoot's viewer may not list Secrets", HTTPStatus.FORBIDDEN)
 
     def _list_and_keep(self, resource: Resource, namespace: str | None) -> None:
         by_namespace = self._objects[str(resource)]

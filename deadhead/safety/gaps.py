@@ -97,8 +97,9 @@ def groups_that_are_down(discovery: Discovery) -> list[EvidenceGap]:
 def blocker_among(gaps: list[EvidenceGap]) -> Blocker:
     """Name the first of several gaps, and count the rest. The order makes the cause the same for every object."""
     first, *others = sorted(set(gaps), key=lambda gap: (gap.blocker.cause, gap.blocker.problem))
-    if not others:
+    other_names = [name for name in dict.fromkeys(map(str, others)) if name != str(first)]
+    if not other_names:
         return first.blocker
-    names = ", ".join(str(gap) for gap in others[:GAPS_NAMED])
-    more = f" and {len(others) - GAPS_NAMED} more" if len(others) > GAPS_NAMED else ""
+    names = ", ".join(other_names[:GAPS_NAMED])
+    more = f" and {len(other_names) - GAPS_NAMED} more" if len(other_names) > GAPS_NAMED else ""
     return Blocker(first.blocker.cause, f"{first.blocker.problem} (also unseen: {names}{more})", first.blocker.remedy)

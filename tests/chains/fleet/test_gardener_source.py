@@ -168,6 +168,11 @@ def test_a_dry_run_as_a_viewer_shows_what_would_go_unless_secrets_keep_it(
         assert going.keys() == {"leftover", f"{namespace}-preview"}, results
         assert all("unless its Secrets keep it" in reason for reason in going.values())
 
+    scanned = system.cli("scan", "--cluster", f"dev.{namespace}.dev", "-n", namespace, "--all", "-o", "json")
+    [leftover] = [result for result in scanned.json["results"] if result["name"] == "leftover"]
+    assert leftover["finding"] == "review"
+    assert leftover["evidenceAgainst"] == ["cannot list secrets: a shoot's viewer may not list Secrets"]
+
     # What was not seen as a viewer must not count towards `after` once the source enforces.
     [as_a_viewer, _] = load_snapshot().policy.rules_on(f"dev.{namespace}.dev")
     system.policy(via=garden, discover={"dev": shoot_source | {"mode": "enforce"}}, rules=rules)
