@@ -60,6 +60,17 @@ return replies
 """A script that runs any commands. In its arguments, each command is the number of its words and then those words."""
 
 
+@contextmanager
+def _refusing_a_malformed_url() -> Iterator[None]:
+    """Replace the error of a URL's parser, whose own message may quote a part of the password."""
+    try:
+        yield
+    except InvalidInput:
+        raise
+    except ValueError:
+        raise InvalidInput("DEADHEAD_REDIS_URL is not a redis://, rediss://, unix:// or sentinel:// URL") from None
+
+
 @dataclass(frozen=True)
 class SentinelGroup:
     """What a Sentinel URL says. The ledger's client and Celery's broker are both set up from it.
@@ -80,6 +91,7 @@ class SentinelGroup:
     """redis-py's options for the connection to the master."""
 
     @staticmethod
+    @_refusing_a_malformed_url()
     def parse(url: str) -> "SentinelGroup | None":
         """Read a Sentinel URL. Return None for a URL with any other scheme."""
         # urlsplit refuses a list of hosts that has an IPv6 address in brackets, so those are hidden for now.
@@ -136,16 +148,11 @@ class SentinelGroup:
 
 def connect(url: str) -> Redis:
     """Make the client for a Redis URL. No connection is opened before the first command."""
-    try:
+    with _refusing_a_malformed_url():
         if group := SentinelGroup.parse(url):
             pool: Any = SentinelConnectionPool(group.master, group.sentinels(), **_CONNECTION_OPTIONS | group.options)
         else:
             pool = redis.ConnectionPool.from_url(url, **_CONNECTION_OPTIONS)
-    except InvalidInput:
-        raise
-    except ValueError:
-        # The parser's own message may quote a part of the password.
-        raise InvalidInput("DEADHEAD_REDIS_URL is not a redis://, rediss://, unix:// or sentinel:// URL") from None
     _refuse_unknown_options(pool)
     pool.connection_class = reconnecting(pool.connection_class)
     client = _LedgerClient(connection_pool=pool)

@@ -6,6 +6,7 @@ import pytest
 
 from deadhead import Client, InvalidInput, Transient
 from deadhead.base.processes import free_port, python, wait_for
+from deadhead.ledger import connection
 from deadhead.sandbox.admin import EVICTED
 from tests.e2e.test_redis_access import SECRET, certificate
 from tests.harness import System
@@ -73,10 +74,16 @@ def test_a_failover_needs_no_restart_and_no_person(secured, plane, managed_plane
 
 @pytest.mark.parametrize(
     "url",
-    ["sentinel://127.0.0.1:1/0", "sentinel://:s3cret@/0?master=a", "sentinel://h:x?master=a"],
-    ids=["no master", "no host", "no number as port"],
+    [
+        "sentinel://127.0.0.1:1/0",
+        "sentinel://:s3cret@/0?master=a",
+        "sentinel://h:x?master=a",
+        "sentinel://app:s3cret/x@h/0?master=a",
+    ],
+    ids=["no master", "no host", "no number as port", "a slash in the password"],
 )
-def test_a_malformed_sentinel_url_is_refused(url):
+@pytest.mark.parametrize("read", [Client, connection.SentinelGroup.parse], ids=["by a client", "for Celery"])
+def test_a_malformed_sentinel_url_is_refused(url, read):
     with pytest.raises(InvalidInput, match="DEADHEAD_REDIS_URL") as refusal:
-        Client(url)
+        read(url)
     assert "s3cret" not in str(refusal.value)
