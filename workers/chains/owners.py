@@ -81,7 +81,9 @@ def write_rejection(ctx: Context[StepData]) -> Next:
     if wanted_text != written_rejection(obj):
         verdict = Verdict(delete=False, rule="owner.rejected", reason=wanted_text or "the rejection is lifted")
         ctx.guard.record_wish(ctx.cluster, resource, obj, rejection_patch(obj, wanted_text), "annotate", verdict)
-    ctx.objects.edit([uid], transitions.rejection_taken_off)
+    # If an approval has lifted the rejection that was just written, the approval's own job must still take it off.
+    if wanted_text is None:
+        ctx.objects.edit([uid], transitions.rejection_taken_off)
     return Done(ctx.result(obj, Outcome.DONE, f"annotated {REJECTED}" if wanted_text else f"{REJECTED} is removed"))
 
 

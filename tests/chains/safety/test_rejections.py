@@ -96,3 +96,21 @@ def test_a_postponement_holds_from_the_moment_at_which_it_is_accepted(
 
     later(DAY + MINUTE)
     assert not admin.get(shoot)
+
+
+def test_an_approval_that_comes_while_the_rejection_is_being_written_is_not_lost(
+    system, admin, namespace, rule, plant, sweep, proxy, client
+):
+    obj = plant()
+    system.serve(rules=[rule(approval=True)], via=proxy)
+    sweep()
+
+    def approve_during_the_first_patch(request):
+        if request.method == "PATCH":
+            proxy.intercept = lambda _: None
+            client.approve("ConfigMap", "a", namespace=namespace)
+
+    proxy.intercept = approve_during_the_first_patch
+    client.reject("ConfigMap", "a", "not this one", namespace=namespace)
+
+    wait_for(lambda: not admin.get(obj), "the approval to count")
