@@ -108,3 +108,21 @@ def test_records_that_cannot_be_listed_may_hide_a_deploy(system, namespace, rule
     [result] = close("Namespace", namespace, "--wait").json["results"]
 
     assert (result["outcome"], result["cause"]) == ("blocked", "forbidden:secrets")
+
+
+def test_a_kind_that_may_hide_a_deploy_also_blocks_an_uninstall_that_has_waited(system, helm, rule, proxy, close):
+    helm.deploy("shop")
+    rules = [rule(after="3d", allowEarly=True)]
+    system.serve(rules=rules, protect={"ignoreUnlistable": ["deployments.apps"]}, via=proxy)
+    system.ledger.pauses.add(None, "test", "paused")
+    closed = close("Release", "shop", "--wait")
+    assert closed.outcomes == {"shop": "held"}
+
+    proxy.intercept = lambda call: status_reply(403) if is_list_of(call, "deployments") else None
+    system.skip(MINUTE)
+    assert system.cli("resume").status == 0
+    system.rest()
+
+    [result] = system.settled(closed.json["id"]).results
+    assert (result.outcome, result.cause) == ("blocked", "forbidden:deployments.apps")
+    assert helm.releases() == ["shop"]

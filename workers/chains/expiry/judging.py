@@ -37,6 +37,8 @@ class ExpiryBatch(Batch):
     """In an uninstall: the UIDs of the Helm releases whose deletion is on record."""
     removed: list[str] = Field(default=[])
     """In an uninstall: the UIDs of the objects and records whose deletion has been accepted."""
+    uid_was_added: bool = False
+    """In an uninstall: whether the UID in the job's event comes from Deadhead's own read, and not from the sender."""
 
 
 class StepJudge:
@@ -148,7 +150,8 @@ def early_request(ctx: Context[ExpiryBatch]) -> EarlyRequest | None:
     """Return the job's request to delete its object now, if its event has `params.now`."""
     if not ctx.params(ExpireParams).now:
         return None
-    return EarlyRequest(sent_at=ctx.job.origin.at - ctx.lag(), names_a_uid=bool(ctx.event.uid))
+    names_a_uid = bool(ctx.event.uid) and not ctx.data.uid_was_added
+    return EarlyRequest(sent_at=ctx.job.origin.at - ctx.lag(), names_a_uid=names_a_uid)
 
 
 @contextmanager

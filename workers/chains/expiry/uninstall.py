@@ -74,8 +74,10 @@ def hand_over(ctx: Context[ExpiryBatch], candidate: Candidate) -> None:
     """Start the job that uninstalls a candidate. Its batch holds that one candidate until the uninstall is over."""
     resource, namespace, name = candidate.place
     params: Obj = {"apiVersion": resource.api_version, "kind": resource.kind}
-    if early_request(ctx):
+    batch = ExpiryBatch(candidates=[candidate])
+    if request := early_request(ctx):
         params["now"] = True
+        batch.uid_was_added = not request.names_a_uid
     event = Event(
         action=ctx.event.action,
         cluster=ctx.job.cluster,
@@ -85,7 +87,7 @@ def hand_over(ctx: Context[ExpiryBatch], candidate: Candidate) -> None:
         params=params,
     )
     first_step = pre_delete if hooks_setting(ctx.policy, candidate.verdict) == "run" else delete
-    ctx.children.hand_over(event, first_step, ExpiryBatch(candidates=[candidate]))
+    ctx.children.hand_over(event, first_step, batch)
 
 
 @step("uninstall.several", ExpiryBatch)
