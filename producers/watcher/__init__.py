@@ -312,6 +312,8 @@ class Watcher:
             return
 
         for reflector in self.reflectors:
+            if reflector.watch.triggers_discovery:
+                continue
             if not (data_may_be_lost or _decide_differently(new_policy, old_policy, reflector)):
                 continue
             # A reflector's keys go by this watcher's policy, and tell nothing about what another policy would find.

@@ -30,8 +30,6 @@ class ExpireParams(Strict):
     """The kind's API version. It is needed only where two API groups have that kind."""
     objects: Annotated[list[ObjectName], Field(min_length=1, max_length=BATCH_SIZE)] | None = None
     """Look at just these objects, in one job."""
-    due: bool = False
-    """Does nothing, since workers look at the objects whose time has come without being asked."""
     throttled: bool = False
     """Wait out the cool-down between two searches for unused objects. The watcher sets this."""
     now: bool = False
@@ -44,7 +42,6 @@ class ExpireParams(Strict):
     def _one_form(self) -> Self:
         if self.api_version and not self.kind:
             raise ValueError("apiVersion needs a kind")
-        forms_given = [form for form in (self.kind, self.objects, self.due) if form]
-        if len(forms_given) > 1:
-            raise ValueError("give only one of kind, objects and due")
+        if self.kind and self.objects:
+            raise ValueError("give only one of kind and objects")
         return self

@@ -52,8 +52,6 @@ def find(ctx: Context[ExpiryBatch]) -> Next:
     ctx.data.second_look = None
     if ctx.event.name and not params.kind:
         raise InvalidInput("params.kind is required with a name")
-    if params.due and not ctx.data.addresses:
-        return Done()  # Workers look at what is due without being asked.
     if params.throttled and (wait := cooldown_left(ctx.cluster)):
         return RequeueAfter(wait)
 

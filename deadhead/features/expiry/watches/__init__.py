@@ -55,13 +55,12 @@ def _watches_with_teams(view: ClusterView, covered: scopes.Coverage) -> Iterator
 
 
 def _watch_for_new_kinds(cluster: str) -> Iterator[Watch]:
-    # Every watch must have a sweep. These two only tell when to run discovery again, so theirs does nothing:
-    # a worker ends a job with the parameter `due` at once, since it looks at due objects without being asked.
-    empty_sweep = Event(action="object.expire", cluster=cluster, params={"due": True})
+    # These two only tell when to run discovery again. Their sweep names their cluster and action, and is never sent.
+    sweep = Event(action="object.expire", cluster=cluster)
     for definitions in (CRD, API_SERVICE):
         yield Watch(
             definitions,
-            empty_sweep,
+            sweep,
             metadata_only=True,
             lists_objects=False,
             relists_on_resync=False,

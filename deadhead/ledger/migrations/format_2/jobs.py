@@ -133,12 +133,16 @@ def _convert(fields: dict[str, Any], now: float) -> Job:
         return {name: fields[name] for name in names if name in fields}
 
     data = {_RENAMED_IN_A_BATCH.get(name, name): value for name, value in fields.get("data", {}).items()}
-    if data.get("addresses") and _is_for_a_timetable(fields):
-        data["revisit"] = True
+    event = fields["event"]
+    if _is_for_a_timetable(fields):
+        event = event | {"params": {}}
+        if data.get("addresses"):
+            data["revisit"] = True
     job = Job.model_validate(
-        pick("id", "event", "number", "state", "due", "updated", "reports", "next_report")
+        pick("id", "number", "state", "due", "updated", "reports", "next_report")
         | {
             "format": FORMAT,
+            "event": event,
             "kind": _kind_of(fields),
             "first_step": fields.get("start", ""),
             "origin": pick("sender", "identity") | {"group": fields.get("crew", ""), "at": fields.get("asked", 0)},
@@ -186,7 +190,7 @@ def _with_holding_job(record: ObjectRecord, held: _HeldObject, now: float) -> Ob
     plan = record.plan or RecordedPlan(ObjectState.HELD, held.job.summary.reason)
     if plan.question and not record.approval:
         plan = replace(plan, state=ObjectState.AWAITING_APPROVAL, due=None)
-    elif plan.state is not ObjectState.BLOCKED:
+    else:
         plan = replace(plan, state=ObjectState.HELD)
     return replace(
         record,

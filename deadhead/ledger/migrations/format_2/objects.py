@@ -38,7 +38,7 @@ from deadhead.schema.policy.rules import Rule, built_in_rules
 
 T = TypeVar("T")
 
-_STATES_BY_OUTCOME = {"kept": ObjectState.SCHEDULED, "held": ObjectState.HELD, "blocked": ObjectState.BLOCKED}
+_STATES_BY_OUTCOME = {"kept": ObjectState.SCHEDULED, "held": ObjectState.HELD}
 _SHOOT_STAGE_RULES = ("shoot.warn", "shoot.hibernate")
 _LONG_AGO = 1.0
 """Stands for the time of a warning that format 1 did not store. The time 0 would mean that there was none."""
@@ -140,11 +140,9 @@ def _with_upcoming(record: ObjectRecord, stored: str, now: float) -> ObjectRecor
         state,
         entry["reason"],
         entry.get("rule"),
-        int(due) if due and state is not ObjectState.BLOCKED else None,
+        int(due) if due else None,
         dependents=entry.get("dependents", {}),
         freed=entry.get("freed", {}),
-        cause=entry.get("cause"),
-        remedy=entry.get("remedy"),
         policy=entry.get("policy", ""),
     )
     return replace(record, plan=plan)
@@ -170,8 +168,6 @@ def _migrate_clocks(ledger: Ledger, stored: OldKeys) -> None:
     for key in stored.scan("clock:*"):
         _prefix, _family, cluster, clock_name, _ = key.split(":")
         for chunk in stored.drain_hash(without_prefix(key)):
-            if clock_name == "used":
-                continue  # No release has written this clock, so its entries are only removed.
             clock_names = {clock_name, successors.get(clock_name, clock_name)}
             clocks = {}
             for field, value in chunk.items():
@@ -258,24 +254,23 @@ def _with_promise(record: ObjectRecord, stored: str, now: float) -> ObjectRecord
 def _with_question(record: ObjectRecord, stored: str, _now: float) -> ObjectRecord:
     """Fold in a request for approval. The record is listed only once the job that waits has given it a name."""
     asked = orjson.loads(stored)
-    terms = asked.get("terms") or UNKNOWN_TERMS
     question = RecordedPlan(
         ObjectState.AWAITING_APPROVAL,
         asked["reason"],
         asked.get("rule"),
         dependents=asked["dependents"],
-        question=terms,
+        question=UNKNOWN_TERMS,
     )
     standing_plan = None if record.rejection else record.plan
-    plan = replace(standing_plan, question=terms) if standing_plan else question
+    plan = replace(standing_plan, question=UNKNOWN_TERMS) if standing_plan else question
     record = replace(record, plan=plan)
-    return transitions.told(record, [f"{APPROVAL} {terms}"]) if asked.get("announced") else record
+    return transitions.told(record, [f"{APPROVAL} {UNKNOWN_TERMS}"]) if asked.get("announced") else record
 
 
 def _with_approval(record: ObjectRecord, stored: str, now: float) -> ObjectRecord:
     given = orjson.loads(stored)
     fields = given if isinstance(given, dict) else {"by": given}  # Release 0.1 stored only the approver's name.
-    approval = PersonsAct(fields["by"], fields.get("at", now), terms=fields.get("terms") or UNKNOWN_TERMS)
+    approval = PersonsAct(fields["by"], fields.get("at", now), terms=UNKNOWN_TERMS)
     return replace(record, approval=approval)
 
 
