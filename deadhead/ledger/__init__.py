@@ -21,7 +21,9 @@ Start with `keys`, which lists every key, and then read the package `queue`.
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 
+from deadhead.base.errors import InvalidInput
 from deadhead.ledger import keys
 from deadhead.ledger.archive import Archive
 from deadhead.ledger.audit import Audit
@@ -51,7 +53,7 @@ from deadhead.ledger.records import StoredRecords
 from deadhead.ledger.results import Header, MayRead, Reports, Status
 from deadhead.ledger.sessions import Sessions
 from deadhead.ledger.store import Store
-from deadhead.ledger.stream import Stream, arrival_number
+from deadhead.ledger.stream import Stream, StreamEntry, arrival_number
 from deadhead.ledger.totals import Totals
 from deadhead.ledger.watchers import Watchers
 from deadhead.schema.events import Event
@@ -212,9 +214,10 @@ class Ledger:
     def cancel(self, event_id: str, by: str) -> bool:
         """Cancel an event, or its job and the jobs that it started. Return False if nothing was left to cancel."""
         event_id = self.reports.first_id(event_id)
-        if self.stream.holds(event_id):
+        if entry := self.stream.get(event_id):
             self.reports.mark_cancelled(event_id)
             if self.stream.withdraw(event_id):
+                self.abandon(entry)
                 return True
         cancelled = [
             self.controls.cancel(header["job"], by)
@@ -222,6 +225,11 @@ class Ledger:
             if not State(header["state"]).ended
         ]
         return any(cancelled)
+
+    def abandon(self, entry: StreamEntry) -> None:
+        """End the hold that an entry's event has on its object, because the entry has left the stream without a job."""
+        with suppress(InvalidInput):  # An event that cannot be read has no hold.
+            self.postponements.abandon(entry.event())
 
     def _report_headers(self, event_id: str) -> list[Header]:
         """Return the headers of the event's report and of all reports beneath it."""

@@ -31,7 +31,7 @@ class Postponements:
 
     def accept(self, event: Event) -> None:
         """Hold the event's object if the event is a postponement. Any other event is passed over."""
-        if event.action == POSTPONE and not (event.dry_run or event.params.get("cancel")):
+        if _holds_its_object(event):
             self._put(_field(event, event.cluster), self._asked_for_by(event))
 
     def settle(self, event: Event, written_on: str | None = None) -> None:
@@ -49,6 +49,11 @@ class Postponements:
             self._put(written_on, short_hold)
         # A sender may leave the cluster out, which a worker then fills in.
         self._redis.hdel(POSTPONEMENTS, _field(event, event.cluster), _field(event, None))
+
+    def abandon(self, event: Event) -> None:
+        """End the hold of an event that was cancelled or refused, and so will never be written on its object."""
+        if _holds_its_object(event):
+            self.settle(event)
 
     def pending(self) -> tuple[PendingPostponement, ...]:
         """Return the postponements that hold objects now, and remove those that have run out."""
@@ -69,7 +74,11 @@ class Postponements:
         self._redis.hset(POSTPONEMENTS, field, orjson.dumps(asdict(postponement)))
 
 
+def _holds_its_object(event: Event) -> bool:
+    return event.action == POSTPONE and not (event.dry_run or event.params.get("cancel"))
+
+
 def _field(event: Event, cluster: str | None) -> str:
-    """Name the event's field in the hash. Two postponements of one object have a field each if their times differ."""
-    asked_time = event.params.get("for") or event.params.get("until")
-    return orjson.dumps([cluster, event.namespace, event.name, event.kind, asked_time]).decode()
+    """Name the event's field in the hash. Two postponements of one object have a field each unless they are alike."""
+    request = [cluster, event.namespace, event.name, event.params]
+    return orjson.dumps(request, option=orjson.OPT_SORT_KEYS).decode()

@@ -209,6 +209,8 @@ def stop(ledger: Ledger, by: str, any_id: str, reason: str = "") -> bool:
     stopped = ledger.controls.cancel(any_id, by) or ledger.cancel(any_id, by)
     if stopped:
         _release_objects(ledger, jobs.values())
+        for job in jobs.values():
+            ledger.postponements.abandon(job.event)
         _audit(ledger, by, "cancel", any_id, reason)
     return stopped
 

@@ -45,7 +45,7 @@ def _wishes_to_keep(
                 yield kept("protect.covered", f"{describe(cover)} covers it: {wish.reason}", until=wish.due)
 
     # First come the wishes about the object itself.
-    yield protection.protection_of(policy, proposal.action, obj, now, proposal.verdict.rule)
+    yield protection.protection_of(policy, proposal.action, obj, now, proposal.verdict.original.rule)
     yield protection.keep_if_unidentified(obj)
     yield _keep_if_not_covered(proposal, evidence, policy)
     yield objections.against(obj, proposal.clusters, now)

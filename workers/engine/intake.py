@@ -26,6 +26,7 @@ from deadhead.ledger.queue.storage import Edit
 from deadhead.ledger.queue.turns import in_turns
 from deadhead.ledger.store import TIGHT
 from deadhead.ledger.stream import READ_AT_ONCE, SURVEYED_AT_ONCE, StreamEntry, arrival_number
+from deadhead.ledger.stream_ids import position
 from deadhead.schema.policy import Policy
 from workers.engine.runtime import Runtime
 
@@ -102,7 +103,7 @@ class Intake:
 
     def _survey_unread(self, read_until: str) -> None:
         """Add the entries that no survey has seen to their lanes, and remove those that have been read since."""
-        self._surveyed_until = max(self._surveyed_until, read_until, key=_stream_position)
+        self._surveyed_until = max(self._surveyed_until, read_until, key=position)
         for _ in range(SURVEYS_PER_ROUND):
             self._surveyed_until, ids_by_lane = self._ledger.stream.survey(self._surveyed_until)
             for lane, entry_ids in ids_by_lane.items():
@@ -111,9 +112,9 @@ class Intake:
             if surveyed_count < SURVEYED_AT_ONCE:  # That was the end of the stream.
                 break
 
-        read_position = _stream_position(read_until)
+        read_position = position(read_until)
         for lane, unread_ids in list(self._unread_by_lane.items()):
-            while unread_ids and _stream_position(unread_ids[0]) <= read_position:
+            while unread_ids and position(unread_ids[0]) <= read_position:
                 unread_ids.popleft()
             if not unread_ids:
                 del self._unread_by_lane[lane]
@@ -179,6 +180,7 @@ class Intake:
         except InvalidInput as error:
             log.warning("event refused", id=entry.id, reason=str(error))
             ledger.stream.dead_letter(entry, str(error))
+            ledger.abandon(entry)
             return None
         if first_id != entry.id:
             ledger.reports.alias(entry.id, first_id)
@@ -200,8 +202,3 @@ class Intake:
         ledger.postponements.accept(event)
         acknowledge = partial(ledger.stream.acknowledge, entry.id)
         return ledger.jobs.edit_for_event(event, origin, entry.id, acknowledge, fresh=entry.fresh)
-
-
-def _stream_position(entry_id: str) -> tuple[int, ...]:
-    """Parse a stream id, `MILLISECONDS-SEQUENCE`, into numbers that sort as the stream does."""
-    return tuple(map(int, entry_id.split("-")))

@@ -98,6 +98,7 @@ def _ending_for_obstacle(ctx: Context[Any], obstacle: Obstacle) -> NotRun | Next
         return NotRun.WAIT
     if obstacle.response == "drop":
         ctx.findings.add(ctx.job.result(Outcome.KEPT, obstacle.reason))
+        ctx.postponements.abandon(ctx.job.event)
         return NotRun.DROP
     if ctx.job.progress.closing:  # `Held` would close the job, and its undo step would never run.
         return RequeueAfter(problem=obstacle.reason)
@@ -112,6 +113,7 @@ def _ending_for_refusal(ledger: Ledger, ctx: Context[Any], refusal: InvalidInput
         reason = f"a watcher has another policy than the workers, and under theirs {refusal}"
         return Held(job.result(Outcome.HELD, reason), ctx.now() + ROLLOUT_RECHECK)
     ctx.findings.add(job.result(Outcome.KEPT, str(refusal)))
+    ledger.postponements.abandon(job.event)
     can_reach_cluster = job.cluster in ctx.snapshot.clusters
     return NotRun.UNDO if can_reach_cluster else Done()
 
