@@ -8,10 +8,11 @@ from collections.abc import Sequence
 from typing import TypeVar
 
 from deadhead.base.times import format_duration, parse_time
+from deadhead.safety.protection import RETIRE, RETIRED_CLUSTERS, budget_of
 from deadhead.schema.policy import Policy
 from deadhead.schema.results import Outcome, Result
 
-_BUDGET_BY_KIND = {"Shoot": "shoots", "Pod": "pods"}
+_GROUP_BY_RETIRED_KIND = {kind: group for group, kind in RETIRED_CLUSTERS}
 
 AnyResult = TypeVar("AnyResult", bound=Result)
 
@@ -67,4 +68,6 @@ def with_budget_notes_over_time(policy: Policy, results: Sequence[AnyResult], pr
 
 def _budget_of(result: Result) -> str:
     """Return the name of the budget that the deletion counts against."""
-    return _BUDGET_BY_KIND.get(result.kind, "objects")
+    # A stored result has no API group. The action tells a Shoot or a Runtime from another add-on's kind of that name.
+    group = _GROUP_BY_RETIRED_KIND.get(result.kind) if result.action == RETIRE else None
+    return budget_of({"apiVersion": f"{group}/v1" if group else "v1", "kind": result.kind})

@@ -105,9 +105,9 @@ def _policy_for_offline_use(policy: Policy, cluster: str | None) -> Policy:
         fields["shoots"] = policy.shoots.model_copy(update={"kyma": None})
 
     if not cluster:
-        on_default = {"clusters": ["default"]}
+        on_default = {"clusters": ["default"], "cluster_selector": None}
         if policy.shoots:
-            fields["shoots"] = fields["shoots"].model_copy(update={"cluster": "default"})
+            fields["shoots"] = fields["shoots"].model_copy(update={"cluster": "default", "cluster_selector": None})
         for key in ("pods", "ttl"):
             if fields[key]:
                 fields[key] = fields[key].model_copy(update=on_default)

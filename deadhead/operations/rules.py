@@ -9,12 +9,10 @@ from deadhead.base.times import format_duration
 from deadhead.ledger import Ledger
 from deadhead.operations.object_search import visible_listings
 from deadhead.operations.subjects import Limits, Viewer
+from deadhead.schema.fields import WITH_UNITS
 from deadhead.schema.policy import Policy
 from deadhead.schema.policy.rules import BaseRule, Rule
 from deadhead.schema.policy.shoots import Shoots
-
-_RATE_KEYS = ("requestsPerSecond", "perMinute")
-"""The keys of a policy whose values are floats but no durations. Every other float is a duration in seconds."""
 
 _SECTION_BY_RULE_PREFIX = {"shoot.": "shoots", "ttl.": "ttl", "pod.": "pods"}
 """The rules that are built into a section have names such as `pod.stale`."""
@@ -80,17 +78,7 @@ def visible_rules(ledger: Ledger, policy: Policy, viewer: Viewer) -> dict[str, B
 
 def readable_policy(policy: Policy) -> Any:
     """Return the policy as plain data, without its defaults, and with durations as people type them, such as `2d`."""
-    return _with_typed_durations(policy.model_dump(mode="json", exclude_defaults=True, exclude_none=True))
-
-
-def _with_typed_durations(value: Any, key: str = "") -> Any:
-    if isinstance(value, dict):
-        return {child_key: _with_typed_durations(child, child_key) for child_key, child in value.items()}
-    if isinstance(value, list):
-        return [_with_typed_durations(item) for item in value]
-    if isinstance(value, float) and key not in _RATE_KEYS:
-        return format_duration(value, units=4)
-    return value
+    return policy.model_dump(mode="json", exclude_defaults=True, exclude_none=True, context=WITH_UNITS)
 
 
 def _may_concern(policy: Policy, rule: BaseRule, limits: Limits) -> bool:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import orjson
 from pydantic import BaseModel
 
-from deadhead.base.times import format_duration
+from deadhead.schema.fields import WITH_UNITS
 from deadhead.schema.policy import Policy
 from deadhead.schema.policy.rules import BaseRule
 from deadhead.schema.policy.section import Section
@@ -31,7 +31,6 @@ _SAFEGUARD_KEYS = {
     "skipHelm",
     "warnFor",
 }
-_DURATION_KEYS = {"warnFor", "hibernateFor", "per"}
 ABSENT = "absent"
 UNSET = "not set"
 
@@ -46,9 +45,9 @@ class SafeguardChange(NamedTuple):
 
 
 def safeguard_changes(old: Policy, new: Policy) -> list[SafeguardChange]:
-    """Compare the safeguards of the policy itself, and of each of its clusters, sections and rules."""
-    old_parts = dict(_parts(old, ""))
-    new_parts = dict(_parts(new, ""))
+    """Compare the safeguards of the policy itself, and of each of its clusters, sections, rules and teams' rules."""
+    old_parts = _parts_by_path(old)
+    new_parts = _parts_by_path(new)
     changes = []
     for path in new_parts | old_parts:
         if path not in old_parts:
@@ -58,6 +57,11 @@ def safeguard_changes(old: Policy, new: Policy) -> list[SafeguardChange]:
         else:
             changes += _changes_within(path, old_parts[path], new_parts[path])
     return changes
+
+
+def _parts_by_path(policy: Policy) -> dict[str, BaseModel]:
+    """Return all that can have safeguards. A team's rule has the path `rules.OWNER:NAME`, as its name is in results."""
+    return dict(_parts(policy, "")) | {f"rules.{rule.name}": rule for rule in policy.expiry_rules}
 
 
 def _parts(model: BaseModel, path: str) -> Iterator[tuple[str, BaseModel]]:
@@ -95,7 +99,9 @@ def _describe_part(part: BaseModel, policy: Policy) -> str:
 def _safeguards_of(part: BaseModel, *, only_given: bool = False) -> dict[str, str]:
     """Return the value of each of a part's own safeguards as text, by its dotted key."""
     names = {name for name, field in type(part).model_fields.items() if field.alias in _SAFEGUARD_KEYS}
-    settings = part.model_dump(mode="json", include=names, exclude_none=True, exclude_defaults=only_given)
+    settings = part.model_dump(
+        mode="json", include=names, exclude_none=True, exclude_defaults=only_given, context=WITH_UNITS
+    )
     return dict(_flattened(settings, ""))
 
 
@@ -103,8 +109,6 @@ def _flattened(settings: dict[str, object], path: str) -> Iterator[tuple[str, st
     for key, value in settings.items():
         if isinstance(value, dict):
             yield from _flattened(value, _join(path, key))
-        elif key in _DURATION_KEYS and isinstance(value, int | float):
-            yield _join(path, key), format_duration(value, units=4)
         else:
             yield _join(path, key), value if isinstance(value, str) else orjson.dumps(value).decode()
 

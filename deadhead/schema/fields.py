@@ -29,21 +29,26 @@ from pydantic import (
     Field,
     GetJsonSchemaHandler,
     PlainSerializer,
+    SerializationInfo,
+    SerializerFunctionWrapHandler,
     ValidationError,
     ValidationInfo,
     WithJsonSchema,
+    WrapSerializer,
 )
 from pydantic.alias_generators import to_camel
 
 from deadhead.base.errors import InvalidInput
 from deadhead.base.text import shorten, without_credentials
-from deadhead.base.times import parse_duration, parse_time
+from deadhead.base.times import format_duration, parse_duration, parse_time
 from deadhead.kube.objects import DNS_LABEL, LABEL_VALUE
 from deadhead.kube.selectors import LABEL_KEY, Selector
 
 BATCH_SIZE = 200
 """The most objects that one event names, and that one job deletes together."""
 CLUSTER_NAME = r"[A-Za-z0-9][-A-Za-z0-9_.]{0,252}"
+WITH_UNITS = {"with_units": True}
+"""The `context` with which `model_dump` gives each duration as people type it, such as `2d`, and not in seconds."""
 
 _LATEST_TIMESTAMP = 253_370_000_000
 """In seconds since 1970. It lies shortly before the year 9999, which is the last that Python can format."""
@@ -132,6 +137,10 @@ def _duration(value: object, info: ValidationInfo) -> object:
     return value if is_published(info) else parse_duration(value)
 
 
+def _dump_duration(seconds: float, dump_as_usual: SerializerFunctionWrapHandler, info: SerializationInfo) -> Any:
+    return format_duration(seconds, units=4) if info.context == WITH_UNITS else dump_as_usual(seconds)
+
+
 def _moment(value: object) -> float:
     timestamp = parse_time(value)
     if timestamp is None or not 0 < timestamp < _LATEST_TIMESTAMP:
@@ -158,7 +167,10 @@ def _from_policy_folder(value: object, info: ValidationInfo) -> Path:
 
 
 Duration = Annotated[
-    float, BeforeValidator(_duration), WithJsonSchema({"type": "string", "examples": ["90m", "1h30m"]})
+    float,
+    BeforeValidator(_duration),
+    WrapSerializer(_dump_duration),
+    WithJsonSchema({"type": "string", "examples": ["90m", "1h30m"]}),
 ]
 """Written with a unit, such as `90m`, and held in seconds. It may be zero."""
 Moment = Annotated[float, BeforeValidator(_moment), WithJsonSchema({"type": "string", "format": "date-time"})]

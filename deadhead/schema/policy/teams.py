@@ -11,7 +11,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import Field, PlainSerializer, PlainValidator, TypeAdapter, ValidationInfo
+from pydantic import Field, PlainSerializer, PlainValidator, SerializationInfo, TypeAdapter, ValidationInfo
 
 from deadhead.base.cel import Expression
 from deadhead.base.documents import read_file
@@ -144,9 +144,13 @@ def _read_folder(value: object, info: ValidationInfo) -> tuple[Team, ...]:
     return tuple(teams)
 
 
+def _dump_teams(teams: tuple[Team, ...], info: SerializationInfo) -> Any:
+    return [team.model_dump(mode="json", exclude_none=True, context=info.context) for team in teams]
+
+
 # The policy holds the rules and not their path, so that its digest follows what they say.
 RulesFolder = Annotated[
     tuple[Team, ...],
     PlainValidator(_read_folder, json_schema_input_type=str),
-    PlainSerializer(lambda teams: [team.model_dump(mode="json", exclude_none=True) for team in teams]),
+    PlainSerializer(_dump_teams),
 ]
