@@ -134,6 +134,16 @@ def resume(ledger: Ledger, by: str, asked: ResumeOptions) -> Resumed:
     return Resumed(message, woken_jobs)
 
 
+def clusters_with_a_hold(ledger: Ledger, budget: str | None, version: int | None) -> set[str]:
+    """Name the clusters that have their own pause or, given a budget, their own trip of it. A version must match."""
+    if budget:
+        trips = [(Breaker.parse(name), trip) for name, trip in ledger.limits.breakers().items()]
+        holds = [(breaker.cluster, trip.version) for breaker, trip in trips if breaker.budget == budget]
+    else:
+        holds = [(pause.cluster, pause.version) for pause in ledger.pauses.standing()]
+    return {cluster for cluster, its_version in holds if cluster and version in (None, its_version)}
+
+
 def loss_version(ledger: Ledger) -> int | None:
     """Return the version of the present loss of data, or None if Redis has lost none."""
     lost_at = ledger.continuity.lost()

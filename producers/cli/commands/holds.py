@@ -128,14 +128,24 @@ def resume(
     uses_private_redis = not Settings().redis_url
     with open_ledger() as ledger:
         names = _chosen_clusters(ledger, cluster, cluster_selector)
-        if cluster_selector and not budget:
-            paused = ledger.pauses.reasons()
-            names = [name for name in names if name in paused] or names[:1]
+        if cluster_selector:
+            held = holds.clusters_with_a_hold(ledger, budget, version)
+            # If none is held, the first one gets the error that says so.
+            names = [name for name in names if name in held] or names[:1]
+
+        # A refusal for one cluster must not leave the others held.
+        refusals = []
         for name in names:
             lifting = holds.ResumeOptions(name, budget, only_global, version, every_pause, owner)
-            summary, woken_jobs = holds.resume(ledger, sender_name(), lifting)
+            try:
+                summary, woken_jobs = holds.resume(ledger, sender_name(), lifting)
+            except InvalidInput as error:
+                refusals.append(str(error))
+                continue
             if uses_private_redis:
                 summary += f", {_ONLY_HERE}"
             print(printable(f"{summary}; {counted(woken_jobs, 'held job')} will be checked again."))
+        if refusals:
+            raise InvalidInput("; ".join(dict.fromkeys(refusals)))
         note_remaining_holds(ledger)
         note_if_no_worker(ledger)

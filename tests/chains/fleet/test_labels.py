@@ -91,6 +91,34 @@ def test_commands_take_a_cluster_selector(system, admin, member, namespace, two_
     assert "is not a label selector" in system.cli("plan", "--cluster-selector", "a=b=c").stderr
 
 
+def test_resume_clears_the_breaker_of_each_selected_cluster_that_has_tripped(system, namespace, two_tiers, evict):
+    system.serve(clusters=two_tiers, pods={"clusters": ["*"]}, budget={"perCluster": {"pods": 1}})
+    for name in "ab":
+        evict(name)
+    system.do("pods.collect", cluster="edge", namespace=namespace)
+    assert list(system.ledger.limits.breakers()) == ["pods/edge"]
+
+    assert system.cli("resume", "--budget", "pods", "--cluster-selector", "tier").status == 0
+
+    assert not system.ledger.limits.breakers()
+
+
+def test_resume_goes_past_a_selected_cluster_whose_pause_it_may_not_lift(system, two_tiers):
+    system.serve(clusters=two_tiers, pods={"clusters": ["*"]})
+    pauses = system.ledger.pauses
+    for person in ("first", "second"):
+        pauses.add("default", person, "paused", None)
+
+    system.cli("pause", "--cluster", "edge")
+    [version] = [pause.version for pause in pauses.standing() if pause.cluster == "edge"]
+    assert system.cli("resume", "--cluster-selector", "tier", "--version", str(version)).status == 0
+    assert pauses.reasons().keys() == {"default"}
+
+    system.cli("pause", "--cluster", "edge")
+    assert "none is yours" in system.cli("resume", "--cluster-selector", "tier").stderr
+    assert pauses.reasons().keys() == {"default"}
+
+
 def test_doctor_warns_of_a_selector_that_reads_a_label_which_no_cluster_has(system, two_tiers):
     system.policy(clusters=two_tiers, pods={"clusterSelector": "teir!=stable"})
 
