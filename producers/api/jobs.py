@@ -155,12 +155,8 @@ def cancel(
     id: str,
     reason: Annotated[str, Query(max_length=MAX_REASON_LENGTH)] = "",
 ) -> Job:
-    """Stop the job before its next write. Cancelling twice is harmless."""
-    if not _authorize_job_id(service, caller, id, "operate"):
-        scope = _authorize_event_id(service, caller, id, Grant.may_cancel)
-        if scope:
-            # Cancelling may remove the event from the stream, and its status must still be checked against tokens.
-            service.event_scopes.note(id, scope)
+    """Stop the job, and the jobs that it started, before their next write. Cancelling twice is harmless."""
+    _authorize_cancelling(service, caller, id)
     stopped = stop(service.ledger, caller.name, id, reason)
     job = status(service, caller, id)
     if not stopped and job.settled and job.state is not State.CANCELLED:
@@ -266,6 +262,23 @@ def _enqueue(service: Service, caller: Caller, submission: Submission) -> str:
     return event_id
 
 
+def _authorize_cancelling(service: Service, caller: Caller, any_id: str) -> None:
+    """Refuse unless the token covers the job or event, and each job that it has started, since those stop with it."""
+    ledger = service.ledger
+    jobs = ledger.jobs.get_all(ledger.jobs_of(any_id)).values()
+    if _authorize_job_id(service, caller, any_id, "operate"):
+        covers_all = all(is_wholly_visible(job, caller.with_right("operate").covers) for job in jobs)
+    elif scope := _authorize_event_id(service, caller, any_id, Grant.may_cancel):
+        # Cancelling may remove the event from the stream, and its status must still be checked against tokens.
+        service.event_scopes.note(any_id, scope)
+        job_scopes = {scope._replace(action=job.event.action, cluster=job.cluster) for job in jobs}
+        covers_all = all(_covers_scope(caller, job_scope, Grant.may_cancel) for job_scope in job_scopes)
+    else:
+        covers_all = True  # Only a caller with no limits gets past an event whose scope is unknown.
+    if not covers_all:
+        raise HTTPException(403, f"the job has started work that the token of {caller.name} may not cancel")
+
+
 def _authorize_job_id(service: Service, caller: Caller, any_id: str, *rights: Right) -> StoredJob | None:
     """Return the job that has this id, or None if it is not a job's own id.
 
@@ -287,11 +300,15 @@ def _authorize_event_id(
     An event of which they are not known may be about anything, so only a caller with no limits passes.
     """
     scope = service.event_scopes.of(event_id)
-    action, cluster, namespace, sender = scope or EventScope(ALL, ALL, None)
-    follower = caller.where(lambda grant: is_allowed(grant, action, cluster) and grant.has_namespace(namespace))
-    if not (follower.has_owner(None) or (follower.grants and sender == caller.name)):
+    if not _covers_scope(caller, scope or EventScope(ALL, ALL, None), is_allowed):
         raise _no_such_job()
     return scope
+
+
+def _covers_scope(caller: Caller, scope: EventScope, is_allowed: Callable[[Grant, str, str], bool]) -> bool:
+    action, cluster, namespace, sender = scope
+    follower = caller.where(lambda grant: is_allowed(grant, action, cluster) and grant.has_namespace(namespace))
+    return follower.has_owner(None) or (bool(follower.grants) and sender == caller.name)
 
 
 def _no_such_job() -> HTTPException:

@@ -10,6 +10,7 @@ from deadhead.base.reloading import Reloader
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.ledger.keys import EPOCH, EVENTS, FORMAT, LOSS_ACCEPTED, PROCESSES
 from deadhead.ledger.processes import Heartbeat
+from deadhead.ledger.queue.job import Origin, State, new_job
 from deadhead.ledger.store import FRESH_FOR
 from deadhead.sandbox.admin import in_parallel
 from deadhead.schema.events import MAX_EVENT_BYTES, Event
@@ -67,6 +68,20 @@ def test_cancelling_twice_gives_the_same_answer(http, ledger):
 
         assert (status["job"], status["state"], status["settled"]) == (job.id, "cancelled", True)
         assert status["results"][0]["reason"] == "cancelled by eu"
+
+
+@pytest.mark.parametrize(("cluster", "status", "state"), [("eu", 200, State.CANCELLED), ("us", 403, State.QUEUED)])
+def test_cancelling_takes_a_token_that_covers_the_jobs_that_were_started(http, ledger, cluster, status, state):
+    event_id = submit(http, {"action": "seed.care", "name": f"seed-{cluster}"}).json()["id"]
+    parent = take_in(ledger, event_id)
+    origin = Origin(sender="root")
+    child = new_job(Event(action="pods.collect", cluster=cluster))
+    ledger.jobs.change_all([ledger.jobs.edit_to_start(child, origin, parent)])
+
+    reply = http.post(f"/v1/jobs/{event_id}/cancel", headers=token("carer"))
+
+    assert reply.status_code == status
+    assert [ledger.jobs.get(job.id).state for job in (parent, child)] == [state, state]
 
 
 @pytest.mark.parametrize(
