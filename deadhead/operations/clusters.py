@@ -6,6 +6,7 @@ watchers have recorded their checks. Both ways use the check in `cluster_checks`
 Whether a watcher follows a cluster never changes its state. It only adds a remark.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import astuple, dataclass, field, replace
@@ -17,6 +18,7 @@ from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube.cluster import Cluster
 from deadhead.ledger import Ledger
 from deadhead.operations.cluster_checks import access_problem
+from deadhead.operations.subjects import Viewer
 from deadhead.schema.policy import Policy
 from deadhead.schema.policy.traits import ClusterTraits
 
@@ -30,6 +32,8 @@ SET_ASIDE = "it answers too slowly, so workers have set it aside"
 
 _OUT_OF_SERVICE = ("asleep", "pending", "refused")
 """The states of a discovered cluster that is not worked on, and so is never checked."""
+_TWINS_NAMES = re.compile(r"(?<=the same cluster as )[^;]*")
+"""Matches the end of a row's remark on twins, and of what `Snapshot.why_dry_run` says of a twin."""
 
 
 @dataclass(frozen=True)
@@ -123,6 +127,23 @@ def known_clusters(ledger: Ledger, policy: Policy | None) -> list[ClusterStatus]
         return status
 
     return [with_observations(status_by_name[name]) for name in sorted(status_by_name)]
+
+
+def visible_clusters(ledger: Ledger, policy: Policy | None, viewer: Viewer) -> list[ClusterStatus]:
+    """Return the known clusters that the viewer covers. Only a viewer who covers all clusters is told twins' names."""
+    statuses = known_clusters(ledger, policy)
+    if viewer.has_cluster("*"):
+        return statuses
+    return [
+        replace(status, reason=without_twins_names(status.reason, "another of the fleet"))
+        for status in statuses
+        if viewer.has_cluster(status.name)
+    ]
+
+
+def without_twins_names(reason: str, replacement: str) -> str:
+    """Reword a reason that says "the same cluster as X", for someone who must not learn of other clusters."""
+    return _TWINS_NAMES.sub(replacement, reason)
 
 
 def find_twins(snapshot: Snapshot, names: Iterable[str]) -> None:

@@ -15,7 +15,7 @@ from deadhead.ledger.audit import AuditRecord
 from deadhead.ledger.objects.record import ObjectRecord
 from deadhead.operations import via_worker
 from deadhead.operations.archive_access import noting_gaps, without_archive
-from deadhead.operations.explain import MAX_AUDIT_RECORDS
+from deadhead.operations.explain import MAX_AUDIT_RECORDS, is_not_found
 from deadhead.operations.history import records_about
 from deadhead.operations.jobs import job_json
 from deadhead.operations.objects import Entry, entry_of
@@ -118,7 +118,6 @@ def ask_a_worker(ledger: Ledger, policy: Policy, by: str, subject: Subject, view
     for result in explanation["results"]:
         reason, *mismatches = _BEFORE_A_MISMATCH.split(result["reason"])
         verdicts.append(LiveVerdict(result, reason, mismatches if viewer.is_unlimited else []))
-    if viewer.is_unlimited:
-        return LiveAnswer(verdicts, explanation["errors"])
-    # A worker's errors tell whether an object exists, and may name other teams' rules.
-    return LiveAnswer(verdicts, [] if verdicts else [NOTHING_FOUND])
+    if not viewer.is_unlimited and is_not_found(explanation["errors"]):
+        return LiveAnswer(verdicts, [NOTHING_FOUND])
+    return LiveAnswer(verdicts, explanation["errors"])

@@ -18,7 +18,7 @@ from deadhead.ledger.limits import BUDGETS
 from deadhead.ledger.pauses import EVERYWHERE
 from deadhead.ledger.queue.job import State
 from deadhead.operations import object_search
-from deadhead.operations.clusters import ClusterStatus, known_clusters
+from deadhead.operations.clusters import ClusterStatus, visible_clusters
 from deadhead.operations.holds import loss_version
 from deadhead.operations.jobs import job_json
 from deadhead.operations.objects import Entry
@@ -99,7 +99,7 @@ class Overview:
 
 def overview(ledger: Ledger, policy: Policy, viewer: Viewer) -> Overview:
     holds = list(list_holds(ledger, policy, viewer))
-    clusters = [status for status in known_clusters(ledger, policy) if viewer.has_cluster(status.name)]
+    clusters = visible_clusters(ledger, policy, viewer)
 
     prices = ledger.policies.prices(policy)
     listings = object_search.visible_listings(ledger, viewer)

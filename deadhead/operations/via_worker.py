@@ -15,7 +15,8 @@ from deadhead.ledger import Ledger
 from deadhead.ledger.audit import AuditRecord
 from deadhead.ledger.results import Status
 from deadhead.operations import objects
-from deadhead.operations.archive_access import without_archive
+from deadhead.operations.archive_access import HISTORY_IS_MISSING, without_archive
+from deadhead.operations.clusters import without_twins_names
 from deadhead.operations.explain import (
     Explanation,
     add_archived_history,
@@ -36,6 +37,11 @@ from deadhead.schema.results import About
 
 WORKER_TIMEOUT = 15
 """How many seconds to wait for a worker's answer. A person or an HTTP request is waiting meanwhile."""
+NO_ANSWER = "no worker has answered, so the object's present state is unknown: check that one is running"
+CANNOT_EXPLAIN = (
+    "a worker could not read the object: check its kind and namespace, and that its cluster is ready; "
+    "a token with no limits is told the cause"
+)
 _ROUNDING_TOLERANCE = 0.001
 """A length is the difference of two times, so one that equals its limit can come out this many seconds longer."""
 
@@ -146,7 +152,11 @@ def explanation(
             result["reason"] = without_mismatches(result["reason"])
         # What the caller may not see is answered exactly as what does not exist.
         if not answer["results"] and (had_results or is_not_found(answer["errors"])):
-            answer["errors"] = [not_found_message(subject)]
+            answer["errors"] = [not_found_message(subject), *filter(_is_a_gap, answer["errors"])]
+    if not visible("*", About(cluster="*", kind="")):
+        for result in answer["results"]:
+            result["reason"] = without_twins_names(result["reason"], "one that is in dry run")
+        answer["errors"] = _errors_for_a_limited_caller(answer["errors"], has_results=bool(answer["results"]))
     answer["records"] = [cut_to_visible(AuditRecord(**fields), visible).model_dump() for fields in answer["records"]]
     answer["jobs"] = _visible_jobs(ledger, [shown["id"] for shown in answer["jobs"]], visible)
     return answer
@@ -162,7 +172,20 @@ def _why_no_explanation(status: Status | None) -> list[str]:
     problems = []
     if status:
         problems = [*status.errors, *(result.reason for result in status.results)]
-    return problems or ["no worker has answered, so the object's present state is unknown: check that one is running"]
+    return problems or [NO_ANSWER]
+
+
+def _errors_for_a_limited_caller(errors: list[str], *, has_results: bool) -> list[str]:
+    """Leave out the worker's own errors, which may name other teams' rules, other clusters and API groups."""
+    gaps = list(filter(_is_a_gap, errors))
+    if has_results:
+        return gaps
+    causes = [error for error in errors if error == NO_ANSWER or is_not_found([error])]
+    return (causes or [CANNOT_EXPLAIN]) + gaps
+
+
+def _is_a_gap(error: str) -> bool:
+    return error.startswith(HISTORY_IS_MISSING)
 
 
 def _visible_jobs(ledger: Ledger, job_ids: list[str], visible: Visible) -> list[dict[str, Any]]:

@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from deadhead.ledger.audit import AuditFilter
 from deadhead.operations import approvals, jobs, objects, overview, report, via_worker
-from deadhead.operations.clusters import known_clusters
+from deadhead.operations.clusters import visible_clusters
 from deadhead.operations.subjects import Subject, narrowed
 from deadhead.schema.fields import ClusterName, Duration, KindName, Namespace, Token
 from deadhead.schema.policy.expiry import AnyName
@@ -142,8 +142,8 @@ def list_holds(service: CurrentService, caller: CurrentCaller) -> dict[str, Any]
 @router.get("/clusters", dependencies=[requires_right("read")])
 def clusters(service: CurrentService, caller: CurrentCaller) -> dict[str, Any]:
     """List the fleet, as the workers and watchers last saw it."""
-    statuses = known_clusters(service.ledger, service.policy)
-    return {"clusters": [asdict(status) for status in statuses if caller.has_cluster(status.name)]}
+    statuses = visible_clusters(service.ledger, service.policy, caller)
+    return {"clusters": [asdict(status) for status in statuses]}
 
 
 @router.get("/upcoming", dependencies=[requires_right("read")])

@@ -16,7 +16,7 @@ from deadhead.ledger.audit import AuditFilter, AuditRecord
 from deadhead.ledger.queue.job import State
 from deadhead.operations import jobs, overview
 from deadhead.operations.archive_access import without_archive
-from deadhead.operations.clusters import known_clusters
+from deadhead.operations.clusters import visible_clusters
 from deadhead.operations.history_search import HistorySearch
 from deadhead.operations.object_search import within
 from deadhead.operations.rules import readable_policy, rule_summaries
@@ -96,9 +96,8 @@ def clusters_page(visit: CurrentVisit, filters: CurrentFilters) -> Response:
     ledger = visit.service.ledger
     statuses = [
         status
-        for status in known_clusters(ledger, visit.service.policy)
-        if visit.caller.has_cluster(status.name)
-        and has_words(f"{status.name} {status.source} {status.state} {status.mode}", filters.get("name"))
+        for status in visible_clusters(ledger, visit.service.policy, visit.caller)
+        if has_words(f"{status.name} {status.source} {status.state} {status.mode}", filters.get("name"))
     ]
     # The clusters are in the order of their names. Unless that is asked for, those that are not ready come first.
     if filters.get("sort") != "name":
