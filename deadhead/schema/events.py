@@ -78,7 +78,7 @@ class Event(Strict):
             raise ValueError(f"namespace: {self.action} takes none")
         if not self.name and self.uid:
             raise ValueError("name: is required with a uid")
-        if not self.name and (self.spec.request or self.spec.required_right):
+        if not self.name and self.spec.needs_a_name:
             raise ValueError(f"name: is required with {self.action}")
         if self.params.get("now") and not self.name:
             raise ValueError("name: is required with params.now")

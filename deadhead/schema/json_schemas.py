@@ -11,6 +11,7 @@ from deadhead.base.times import format_duration
 from deadhead.schema.actions import ACTIONS, Action
 from deadhead.schema.events import Event
 from deadhead.schema.policy import Policy
+from deadhead.schema.policy.expiry import ExpireParams
 
 Schema = dict[str, Any]
 
@@ -98,21 +99,28 @@ def submission_schema() -> Schema:
 
 
 def _constraints_of(action: Action) -> Schema:
-    """State what an event with this action must have: its `params`, and perhaps a name and a namespace."""
+    """State what an event with this action must have: its `params`, and perhaps a name, a namespace and a UID."""
     params = _schema_of(action.params)
-    required = []
-    if action.request:
-        required.append("name")
+    constraints = _having("name") if action.needs_a_name else _having()
+    constraints["properties"]["params"] = params
     if params.get("required"):
-        required.append("params")
-
-    constraints: Schema = {"properties": {"params": params}, "required": required}
-    if action.namespaced:
-        constraints["if"] = {"properties": {"name": {"type": "string"}}, "required": ["name"]}
-        constraints["then"] = {"properties": {"namespace": {"type": "string"}}, "required": ["namespace"]}
-    elif action.namespaced is False:
+        constraints["required"].append("params")
+    if action.namespaced is False:
         constraints["properties"]["namespace"] = {"type": "null"}
-    return constraints
+
+    conditions = [{"if": _having("uid"), "then": _having("name")}]
+    if action.namespaced:
+        conditions.append({"if": _having("name"), "then": _having("namespace")})
+    if "now" in params["properties"]:
+        says_now = {"properties": {"now": {"const": True}}, "required": ["now"]}
+        needed = _having("name") if action.params is ExpireParams else _having("name", "uid")
+        conditions.append({"if": {"properties": {"params": says_now}, "required": ["params"]}, "then": needed})
+    return constraints | {"allOf": conditions}
+
+
+def _having(*keys: str) -> Schema:
+    """State that an event has these keys, and that they are not null."""
+    return {"properties": {key: {"type": "string"} for key in keys}, "required": list(keys)}
 
 
 def _schema_of(model: type[BaseModel], generator: type[GenerateJsonSchema] = _AsWritten) -> Schema:

@@ -2,8 +2,14 @@
 
 import json
 import re
+from itertools import product
 
+import pytest
+from jsonschema import Draft202012Validator
+
+from deadhead.base.errors import InvalidInput
 from deadhead.schema.actions import ACTIONS
+from deadhead.schema.events import Event
 from deadhead.schema.fields import validate
 from deadhead.schema.json_schemas import event_schema, policy_schema
 from deadhead.schema.policy import Policy
@@ -40,6 +46,37 @@ def test_the_event_schema_has_the_keys_as_senders_write_them_and_allows_no_other
     assert schema["required"] == ["action"]
     assert schema["additionalProperties"] is False
     assert {"dryRun", "idempotencyKey"} < schema["properties"].keys()
+
+
+@pytest.mark.parametrize(
+    ("action", "params"),
+    [
+        ("object.explain", {"kind": "cm"}),
+        ("object.postpone", {"kind": "cm", "for": "1d"}),
+        ("rejection.write", {"kind": "cm"}),
+        ("environment.apply", {"manifests": "0" * 64}),
+        ("pods.collect", {}),
+        ("shoot.retire", {"now": False}),
+        ("shoot.retire", {"now": True}),
+        ("object.expire", {"kind": "ConfigMap", "now": True}),
+    ],
+)
+def test_the_event_schema_requires_the_keys_that_the_validator_does(action, params):
+    schema = Draft202012Validator(event_schema())
+    choices = [({}, {key: None}, {key: "a"}) for key in ("name", "namespace", "uid")]
+
+    def is_valid(event):
+        try:
+            return bool(validate(Event, event, "event"))
+        except InvalidInput:
+            return False
+
+    events = [
+        {"action": action, "params": params} | name | namespace | uid for name, namespace, uid in product(*choices)
+    ]
+
+    assert any(map(is_valid, events))
+    assert [event for event in events if schema.is_valid(event) != is_valid(event)] == []
 
 
 def test_the_event_schema_has_no_references():

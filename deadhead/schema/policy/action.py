@@ -45,3 +45,8 @@ class Action:
     """The API version of `kind`. Only an action with `event_reasons` needs it."""
     event_reasons: Mapping[Topic, str] = field(default_factory=dict)
     """The topics whose notices are also posted as Kubernetes Events on the object, each with the Event's `reason`."""
+
+    @property
+    def needs_a_name(self) -> bool:
+        """Whether an event must name its object, because the action cannot sweep."""
+        return bool(self.request or self.required_right)
