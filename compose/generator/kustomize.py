@@ -18,9 +18,6 @@ from deadhead.base.binaries import find_binary
 from deadhead.kube.mark_keys import KEEP
 from deadhead.kube.objects import Obj
 
-WRITTEN_BY_HAND = (KUSTOMIZE / "namespace.yaml", KUSTOMIZE / "deadhead.yaml")
-"""The chart has no Namespace, and the policy is the user's."""
-
 _RELEASE = "deadhead"
 """The name of the Helm release that is rendered. The chart starts its objects' names with it."""
 _POLICY_CONFIG_MAP = "deadhead-policy"

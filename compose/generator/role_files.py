@@ -18,9 +18,8 @@ from compose.generator.examples import (
 )
 from compose.generator.files import OneLine, as_comment, as_yaml, header
 from deadhead.features.contract import Permission, Purpose
-from deadhead.kube.mark_keys import KEEP
 from deadhead.kube.objects import NAMESPACE, RBAC_GROUP, Obj
-from deadhead.operations.roles import FINGERPRINT, Grant, grants_for, rules_for
+from deadhead.operations.roles import FINGERPRINT, Grant, bare_manifest, can_list_secrets, grants_for, rules_for
 from deadhead.schema.policy import FEATURE_SECTIONS, Policy
 
 _SOURCE = "the features' permissions"
@@ -166,14 +165,13 @@ def _render_rules_by_purpose(needs: list[Permission], policy: Policy) -> str:
     """Render the rules under one comment for each purpose, without repeating what another rule grants."""
     text = ""
     granted: set[Grant] = set()
-    list_secrets = Grant(namespace="", group="", resource="secrets", name="", verb="list")
     for purpose, heading in _HEADINGS.items():
         asked = _grants_for_purpose(needs, purpose, policy)
         not_yet_granted = asked - granted
         granted |= asked
         # Leave out a grant that a broader one covers, whether of this purpose or of an earlier one.
         added = sorted(grant for grant in not_yet_granted if granted.isdisjoint(grant.broader()))
-        if any(grant.covers(list_secrets) for grant in added):
+        if any(can_list_secrets(grant) for grant in added):
             heading += " This lets the account read Secrets wherever the role is bound."
         if added:
             text += as_comment(heading) + _render_rules(rules_for(added))
@@ -207,9 +205,5 @@ def _render_bound_role(name: str, rules: str, namespace: str = "") -> str:
 
 
 def _rbac_object(kind: str, name: str, namespace: str = "") -> Obj:
-    """Make an RBAC object that has only its type and metadata. Its keep mark stops Deadhead from deleting it."""
-    metadata = OneLine(name=name)
-    if namespace:
-        metadata["namespace"] = namespace
-    metadata["labels"] = {KEEP: "true"}
-    return {"apiVersion": f"{RBAC_GROUP}/v1", "kind": kind, "metadata": metadata}
+    manifest = bare_manifest(kind, name, namespace)
+    return manifest | {"metadata": OneLine(manifest["metadata"])}

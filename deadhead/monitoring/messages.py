@@ -18,7 +18,7 @@ from typing import NamedTuple
 from deadhead.base.text import printable, shorten
 from deadhead.base.times import MINUTE, format_time
 from deadhead.kube.objects import Obj
-from deadhead.schema.results import Notice
+from deadhead.schema.results import Notice, without_leading_expiry
 
 LISTED = 20
 """The most objects that a message names, unless it is a route's JSON, which names all. The counts cover them all."""
@@ -39,8 +39,6 @@ _RANKS = {"failed": 1, "deleted": 2}
 """The topics on which nobody can act any more, in the order in which they follow all others."""
 _INTERNAL_FIELDS = {"action", "promised", "posted", "routed"}
 """The fields of a notice that a JSON message leaves out."""
-_LEADING_EXPIRY = re.compile(r"^expire[sd] at \S+: ")
-"""Starts many reasons. A warning or a schedule can put the deletion later, and a second time would mislead a reader."""
 _ZERO_WIDTH_SPACE = "\u200b"
 _INSIDE_MARKUP = re.compile(r"(?<=[<\]])|(?<=(?<![\w.])@)")
 """Matches the place after `<` or `]`, and after an `@` that starts a word. An e-mail address stays whole."""
@@ -232,15 +230,14 @@ def _entry(notice: Notice, now: float, *, name_cluster: bool) -> _Entry:
 
     consequences = [_cut(clause, 1000) for clause in notice.savings_in_words]
     if notice.dependents:
-        dependents = ", ".join(f"{count:,} {kind}" for kind, count in notice.dependents.items())
-        consequences.insert(0, f"takes with it {_cut(dependents, 500)}")
+        consequences.insert(0, f"takes with it {_cut(notice.dependents_in_words, 500)}")
     # Only a notice about what is yet to come has a command. The others have merely copied `due` from their result.
     if not notice.command:
         return _Entry(f"{notice.topic}: {subject}: {reason}", consequences, link=link)
 
     is_rule_unnamed = notice.rule and f"rule {notice.rule} " not in reason
     rule = f" (rule {_cut(notice.rule or '', 100)})" if is_rule_unnamed else ""
-    details = [f"why: {_LEADING_EXPIRY.sub('', reason)}{rule}", *consequences]
+    details = [f"why: {without_leading_expiry(reason)}{rule}", *consequences]
     if notice.posted and now - notice.posted > LATE_AFTER:
         details.append(f"this message has been held up since {format_time(notice.posted)}, so its times may have moved")
     purpose = "approve" if notice.topic == "approval" else "postpone"

@@ -11,7 +11,6 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from deadhead.base.errors import InvalidInput, NotFound
 from deadhead.base.times import format_time
-from deadhead.kube.objects import group_of
 from deadhead.ledger import Ledger
 from deadhead.ledger.audit import AuditRecord, record_of_operator_act
 from deadhead.ledger.objects import transitions
@@ -20,7 +19,7 @@ from deadhead.ledger.objects.transitions import Edit, Transition
 from deadhead.ledger.queue.job import State
 from deadhead.operations import objects
 from deadhead.operations.objects import Entry, Query, entry_of, require_version, stale_version_message
-from deadhead.operations.subjects import Subject, Visible, clean_reason, everything
+from deadhead.operations.subjects import Subject, Visible, clean_reason, everything, kind_with_group
 from deadhead.schema.events import Event
 
 MAX_REJECTIONS = 10_000
@@ -86,8 +85,7 @@ def reject(
 
 def rejection_event(entry: Entry) -> Event:
     """Make the event by which a worker writes a rejection on its object, or takes a lifted rejection off."""
-    group = group_of(entry.api_version)
-    kind = f"{entry.kind}.{group}" if group else entry.kind
+    kind = kind_with_group(entry.kind, entry.api_version)
     target = entry.model_dump(include={"cluster", "namespace", "name", "uid"})
     return Event(action="rejection.write", **target, params={"kind": kind})
 

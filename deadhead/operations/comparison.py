@@ -35,7 +35,7 @@ from deadhead.safety.readings import Readings
 from deadhead.safety.records import RecordSource
 from deadhead.safety.scope import Scope
 from deadhead.safety.wording import planned_result
-from deadhead.schema.results import Outcome, Result, result_for
+from deadhead.schema.results import NO_RULE_IS_ABOUT_IT, Outcome, Result, result_for
 from deadhead.schema.savings import SavingsTotal
 
 HORIZON = 365 * DAY
@@ -317,7 +317,7 @@ class _ClusterComparer:
         mismatches = []
         for forecaster in self._new.forecasters_for(kind, obj):
             mismatches += forecaster.scope.describe_mismatches(obj, self._at or self._present)
-        reason = "; ".join(mismatches) or "no rule of this policy is about it"
+        reason = "; ".join(mismatches) or NO_RULE_IS_ABOUT_IT
         [former, *_] = self._old.forecasters_for(kind, obj)
         owner = owner_if_known(former.scope.policy, self._cluster, obj)
         return result_for(former.scope.action, self._cluster.name, obj, Outcome.KEPT, reason, owner=owner)

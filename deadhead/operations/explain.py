@@ -44,7 +44,7 @@ from deadhead.safety.protection import protection_of
 from deadhead.safety.wording import planned_result
 from deadhead.schema.actions import ACTIONS
 from deadhead.schema.policy import Policy
-from deadhead.schema.results import Outcome, Result, result_for
+from deadhead.schema.results import NO_RULE_IS_ABOUT_IT, Outcome, Result, result_for
 from deadhead.schema.savings import Prices
 
 MAX_AUDIT_RECORDS = 20
@@ -324,7 +324,7 @@ def _forecast_by_own_rules(
 
     # This is the answer if no scope has a verdict.
     protection = protection_of(policy, "", obj, now)
-    reason = protection.reason if protection else "no rule of this policy is about it"
+    reason = protection.reason if protection else NO_RULE_IS_ABOUT_IT
     forecast = result_for("", cluster.name, obj, Outcome.KEPT, reason, owner=owner_if_known(policy, cluster, obj))
 
     for scope in scopes:

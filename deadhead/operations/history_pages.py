@@ -13,6 +13,9 @@ from deadhead.schema.actions import ACTIONS
 from deadhead.schema.policy import Policy
 from deadhead.schema.results import About, SavedObject
 
+RECORD_ID = r"[0-9]{1,15}-[0-9]{1,15}"
+"""The form of an audit record's id, which is that of an entry in a Redis stream. A page's `next` is one."""
+
 
 class HistoryPage(NamedTuple):
     """The newest records of a search. `first_page` makes it, for the commands, the API and the console."""

@@ -22,9 +22,10 @@ from deadhead.ledger.limits import BUDGETS, Trip
 from deadhead.ledger.pauses import EVERYWHERE, Pause
 from deadhead.operations.archive_access import without_archive
 from deadhead.operations.clusters import known_clusters
-from deadhead.operations.subjects import MAX_REASON_LENGTH
-from deadhead.schema.fields import spelling_hint
+from deadhead.schema.fields import MAX_REASON_LENGTH, spelling_hint
 from deadhead.schema.policy import Policy
+
+NOT_REPLICATED = "no replica of Redis has the pause yet, so a failover could lose it"
 
 
 def pause(ledger: Ledger, by: str, cluster: str | None, reason: str, until: float | None = None) -> bool:
@@ -51,11 +52,14 @@ def pause(ledger: Ledger, by: str, cluster: str | None, reason: str, until: floa
 def pause_replicated(ledger: Ledger, by: str, cluster: str | None, reason: str, until: float | None) -> str:
     """Pause, and return a sentence that says so. Raise `Transient` if a failover could still lose the pause."""
     if not pause(ledger, by, cluster, reason, until):
-        raise Transient("no replica of Redis has the pause yet, so a failover could lose it: ask again", retry_after=1)
-    message = f"Paused cluster {cluster}" if cluster else "Paused every cluster"
-    if until:
-        message += f" until {format_time(until)}"
-    return message
+        raise Transient(f"{NOT_REPLICATED}: ask again", retry_after=1)
+    return describe_new_pause([cluster], until)
+
+
+def describe_new_pause(clusters: list[str | None], until: float | None) -> str:
+    """Say what has been paused, where None is the whole fleet."""
+    where = ", ".join(f"cluster {name}" if name else "every cluster" for name in clusters)
+    return f"Paused {where} until {format_time(until)}" if until else f"Paused {where}"
 
 
 def pause_end_time(ledger: Ledger, length: float | None, until: float | None) -> float | None:

@@ -26,7 +26,7 @@ from deadhead.safety.scope import Scope
 from deadhead.schema.policy import Policy
 from deadhead.schema.policy.general import ClusterAccess
 from deadhead.schema.policy.teams import Team
-from deadhead.schema.results import Outcome, Result, result_for
+from deadhead.schema.results import NO_RULE_IS_ABOUT_IT, Outcome, Result, result_for
 
 _HOW_TO_GET_RECORDS = f"as `kubectl get secrets -l {RECORDS} -o yaml` prints them"
 
@@ -71,7 +71,7 @@ def _why_no_rule_matches(scopes: list[Scope], obj: Obj, now: float) -> str:
     for scope in scopes:
         if is_a(scope.resource, obj):
             mismatches += scope.describe_mismatches(obj, now)
-    return "; ".join(mismatches) or "no rule of this policy is about it"
+    return "; ".join(mismatches) or NO_RULE_IS_ABOUT_IT
 
 
 def _comes_from_a_chart(obj: Obj) -> bool:

@@ -139,7 +139,7 @@ class RolePlanner:
                 yield f"For `{feature.section}`, also grant {feature.further_rights_note}."
 
     def _remarks_on_lists(self) -> Iterator[str]:
-        secret_lists = [grant for grant in self.grants() if _can_list_secrets(grant)]
+        secret_lists = [grant for grant in self.grants() if can_list_secrets(grant)]
         if secret_lists:
             where = ", ".join(grant.namespace or "every namespace" for grant in secret_lists)
             yield f"These roles can read the Secrets in {where}, since a list returns whole objects."
@@ -272,7 +272,7 @@ class RolePlanner:
         return grants_for(need, self._policy, self._cluster)
 
 
-def _can_list_secrets(grant: Grant) -> bool:
+def can_list_secrets(grant: Grant) -> bool:
     return grant.covers(Grant(grant.namespace, group="", resource="secrets", name="", verb="list"))
 
 
@@ -295,14 +295,14 @@ def manifests(grants: Iterable[Grant], account: str) -> Iterator[Obj]:
     role_name = account_name if account_namespace == account_name else f"{account_namespace}-{account_name}"
     for namespace, grants_there in groupby(grants, lambda grant: grant.namespace):
         kind = "Role" if namespace else "ClusterRole"
-        yield _bare_manifest(kind, role_name, namespace) | {"rules": list(rules_for(grants_there))}
-        yield _bare_manifest(f"{kind}Binding", role_name, namespace) | {
+        yield bare_manifest(kind, role_name, namespace) | {"rules": list(rules_for(grants_there))}
+        yield bare_manifest(f"{kind}Binding", role_name, namespace) | {
             "roleRef": {"apiGroup": RBAC_GROUP, "kind": kind, "name": role_name},
             "subjects": [{"kind": "ServiceAccount", "name": account_name, "namespace": account_namespace}],
         }
 
 
-def _bare_manifest(kind: str, name: str, namespace: str) -> Obj:
+def bare_manifest(kind: str, name: str, namespace: str) -> Obj:
     """Start the manifest of a role or a binding. Its keep mark stops any rule from deleting Deadhead's own rights."""
     metadata: Obj = {"name": name}
     if namespace:

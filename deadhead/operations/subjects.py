@@ -11,13 +11,11 @@ from typing import Protocol
 
 from deadhead.base.errors import InvalidInput
 from deadhead.base.text import printable, shorten
-from deadhead.kube.objects import object_name
+from deadhead.kube.objects import group_of, object_name
 from deadhead.kube.well_known import is_spelling_of
 from deadhead.ledger.audit import AuditFilter
+from deadhead.schema.fields import MAX_REASON_LENGTH
 from deadhead.schema.results import About
-
-MAX_REASON_LENGTH = 300
-"""The most characters of a person's reason that are stored."""
 
 Visible = Callable[[str, About], bool]
 """Tells whether the caller may see an action on an object. An operation treats all else as if it did not exist."""
@@ -79,6 +77,12 @@ def narrowed(visible: Visible, wanted: AuditFilter) -> Visible:
 def clean_reason(text: str) -> str:
     """Make the reason that a person has typed into one short line that is safe to store and to print."""
     return shorten(printable(text.strip()), MAX_REASON_LENGTH)
+
+
+def kind_with_group(kind: str, api_version: str) -> str:
+    """Spell a kind as `KIND.GROUP`, so that it cannot mean another API group's kind of that name."""
+    group = group_of(api_version)
+    return f"{kind}.{group}" if group else kind
 
 
 @dataclass(frozen=True)

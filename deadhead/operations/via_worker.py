@@ -69,7 +69,7 @@ def postponement_event(
 
     Given a policy, this refuses at once what a worker would refuse later.
     """
-    params: dict[str, Any] = {}
+    params: dict[str, Any] = {"reason": delay.reason}
     if delay.length is not None:
         parse_duration(delay.length)  # This raises a plainer error than the validation of the event would.
         params["for"] = delay.length
@@ -77,8 +77,6 @@ def postponement_event(
         params["until"] = delay.until
     if delay.cancel:
         params["cancel"] = delay.cancel
-    if delay.reason is not None:
-        params["reason"] = delay.reason
     event = _event_about(policy, "object.postpone", subject, params)
 
     now = ledger.store.now()
@@ -128,7 +126,8 @@ def explanation(
     prices = ledger.policies.prices(policy)
     status = None
     if ledger.processes.workers():
-        status = wait_for_worker(ledger, ledger.send(event, by, fresh=True))
+        event_id = ledger.send(event, by, fresh=True)
+        status = wait_until_settled(ledger, [event_id], WORKER_TIMEOUT)[event_id]
 
     if status and "explanation" in status.details:
         answer: dict[str, Any] = status.details["explanation"]
@@ -160,11 +159,6 @@ def explanation(
     answer["records"] = [cut_to_visible(AuditRecord(**fields), visible).model_dump() for fields in answer["records"]]
     answer["jobs"] = _visible_jobs(ledger, [shown["id"] for shown in answer["jobs"]], visible)
     return answer
-
-
-def wait_for_worker(ledger: Ledger, event_id: str, timeout: float = WORKER_TIMEOUT) -> Status | None:
-    """Wait for one event's work, and return its status. After a time-out, that status is not settled."""
-    return wait_until_settled(ledger, [event_id], timeout)[event_id]
 
 
 def _why_no_explanation(status: Status | None) -> list[str]:

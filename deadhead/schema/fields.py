@@ -46,11 +46,13 @@ from deadhead.kube.selectors import LABEL_KEY, Selector
 
 BATCH_SIZE = 200
 """The most objects that one event names, and that one job deletes together."""
+MAX_REASON_LENGTH = 300
+"""The most characters of a person's reason that are stored."""
 CLUSTER_NAME = r"[A-Za-z0-9][-A-Za-z0-9_.]{0,252}"
 WITH_UNITS = {"with_units": True}
 """The `context` with which `model_dump` gives each duration as people type it, such as `2d`, and not in seconds."""
 
-_LATEST_TIMESTAMP = 253_370_000_000
+LATEST_TIME = 253_370_000_000
 """In seconds since 1970. It lies shortly before the year 9999, which is the last that Python can format."""
 _MAX_PROBLEMS_SHOWN = 20
 _MAX_MESSAGE_LENGTH = 2000
@@ -141,9 +143,10 @@ def _dump_duration(seconds: float, dump_as_usual: SerializerFunctionWrapHandler,
     return format_duration(seconds, units=4) if info.context == WITH_UNITS else dump_as_usual(seconds)
 
 
-def _moment(value: object) -> float:
+def parse_moment(value: object) -> float:
+    """Parse a time that a person has given. Raise ValueError unless it is one that can be shown again."""
     timestamp = parse_time(value)
-    if timestamp is None or not 0 < timestamp < _LATEST_TIMESTAMP:
+    if timestamp is None or not 0 < timestamp < LATEST_TIME:
         raise ValueError(f"{value!r:.60} is not a time, such as 2030-01-31T18:00:00Z")
     return timestamp
 
@@ -173,7 +176,7 @@ Duration = Annotated[
     WithJsonSchema({"type": "string", "examples": ["90m", "1h30m"]}),
 ]
 """Written with a unit, such as `90m`, and held in seconds. It may be zero."""
-Moment = Annotated[float, BeforeValidator(_moment), WithJsonSchema({"type": "string", "format": "date-time"})]
+Moment = Annotated[float, BeforeValidator(parse_moment), WithJsonSchema({"type": "string", "format": "date-time"})]
 """Written as a time, and held in seconds since 1970."""
 Period = Annotated[Duration, AfterValidator(_above_zero)]
 """A Duration that is above zero."""

@@ -5,6 +5,7 @@ there is a `Result` with an `Outcome`. A result that people should hear of becom
 """
 
 import math
+import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -20,6 +21,8 @@ from deadhead.schema.savings import MONTHLY_COST, Savings, currency_of, describe
 
 MAX_REASON_LENGTH = 4000
 """A result's reason is cut to this many characters, as it may quote an object or a server."""
+NO_RULE_IS_ABOUT_IT = "no rule of this policy is about it"
+"""The reason for which an object stays that no rule has judged."""
 
 
 class Outcome(StrEnum):
@@ -284,6 +287,14 @@ def result_for(
     )
 
 
+def without_leading_expiry(reason: str) -> str:
+    """Drop the `expires at TIME: ` that starts many reasons, for text that shows the deletion's time by itself.
+
+    A warning or a schedule can put the deletion later, and a second time would mislead a reader.
+    """
+    return re.sub(r"^expire[sd] at \S+Z: ", "", reason)
+
+
 def with_savings(result: Result, savings: Savings | None) -> Result:
     """Add to a result what its object's deletion saves, if that is known."""
     if savings is None:
@@ -373,6 +384,11 @@ class Notice(About):
         return None if self.topic == "deleted" else self.link
 
     @property
+    def dependents_in_words(self) -> str:
+        """What goes with the object, such as `2 Pod, 1 ReplicaSet`."""
+        return ", ".join(f"{count:,} {kind}" for kind, count in self.dependents.items())
+
+    @property
     def savings_in_words(self) -> list[str]:
         """What the deletion frees and retains, if it is yet to come. Only such a notice has a command."""
         return describe_savings(self.freed, self.retained, self.currency) if self.command else []
@@ -382,8 +398,7 @@ class Notice(About):
         """The end of a Kubernetes Event's message: dependents, savings, owner, command and link, after semicolons."""
         parts = []
         if self.dependents:
-            dependents = ", ".join(f"{count:,} {kind}" for kind, count in self.dependents.items())
-            parts.append(f"takes with it {dependents}")
+            parts.append(f"takes with it {self.dependents_in_words}")
         parts += self.savings_in_words
         if self.owner:
             parts.append(f"owner {self.owner}")

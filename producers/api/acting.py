@@ -11,8 +11,8 @@ from fastapi import APIRouter, Response
 from pydantic import BaseModel, Field
 
 from deadhead.operations import approvals, holds, jobs, objects, via_worker
-from deadhead.operations.subjects import MAX_REASON_LENGTH, Subject
-from deadhead.schema.fields import ClusterName, KindName, Moment, Namespace, Period, Strict, Token
+from deadhead.operations.subjects import Subject
+from deadhead.schema.fields import MAX_REASON_LENGTH, ClusterName, KindName, Moment, Namespace, Period, Strict, Token
 from deadhead.schema.policy.expiry import AnyName
 from producers.api.auth import CurrentCaller, requires_right
 from producers.api.bodies import body_of, documented_body

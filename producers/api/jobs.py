@@ -29,10 +29,10 @@ from deadhead.ledger.results import Status
 from deadhead.ledger.stream import KeyReused
 from deadhead.operations.jobs import is_wholly_visible, stop
 from deadhead.operations.restore import RESTORE_ACTION
-from deadhead.operations.subjects import MAX_REASON_LENGTH
 from deadhead.operations.waiting import status_of
 from deadhead.schema.actions import ACTIONS
 from deadhead.schema.events import MAX_EVENT_BYTES, Event, read_json
+from deadhead.schema.fields import MAX_REASON_LENGTH
 from deadhead.schema.json_schemas import submission_schema
 from deadhead.schema.results import Result
 from producers.api.auth import CurrentCaller

@@ -7,10 +7,9 @@ then binds the event to that object's UID, so that no later object of the same n
 from fastapi import HTTPException
 
 from deadhead.features import actions_caused_by
-from deadhead.kube.objects import group_of
 from deadhead.operations import via_worker
 from deadhead.operations.explain import is_not_found
-from deadhead.operations.subjects import Subject
+from deadhead.operations.subjects import Subject, kind_with_group
 from deadhead.schema.events import Event
 from producers.api.callers import Caller
 from producers.api.permissions import home_namespace
@@ -36,8 +35,7 @@ def confined_to_owners(service: Service, caller: Caller, event: Event) -> Event:
         )
 
     api_version = event.spec.api_version or event.params.get("apiVersion") or ""
-    kind = ".".join(filter(None, (event.kind, group_of(api_version))))
-    subject = Subject(kind, event.name, event.namespace, cluster)
+    subject = Subject(kind_with_group(event.kind, api_version), event.name, event.namespace, cluster)
     answer = via_worker.explanation(service.ledger, service.policy, caller.name, subject, sender.covers)
 
     # The object's record is no substitute for the worker's answer, as the object may have changed hands since.

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from deadhead.ledger.audit import AuditFilter, AuditRecord
 from deadhead.operations import history
-from deadhead.operations.history_pages import cut_to_visible, first_page
+from deadhead.operations.history_pages import RECORD_ID, cut_to_visible, first_page
 from deadhead.schema.fields import ClusterName, Duration, Moment, Name, Namespace
 from deadhead.schema.results import About
 from producers.api.auth import CurrentCaller
@@ -19,8 +19,7 @@ from producers.api.service import CurrentService
 
 router = APIRouter(prefix="/v1")
 
-AuditRecordId = Annotated[str, Field(pattern=r"^[0-9]{1,15}-[0-9]{1,15}$")]
-"""The id of an entry in a Redis stream."""
+AuditRecordId = Annotated[str, Field(pattern=f"^{RECORD_ID}$")]
 
 
 class AuditQuery(AuditFilter):

@@ -25,6 +25,7 @@ from fastapi.responses import RedirectResponse
 from deadhead.base.errors import DeadheadError, InvalidInput
 from deadhead.base.local_secrets import api_token
 from deadhead.base.logs import log
+from deadhead.base.proxies import is_loopback
 from deadhead.base.reloading import Reloader
 from deadhead.base.settings import Settings
 from deadhead.fleet.snapshot import Snapshot, follow_policy
@@ -34,7 +35,6 @@ from deadhead.ledger.waiting import wait_for_redis
 from deadhead.monitoring.health import own_warnings, process_name
 from deadhead.monitoring.metrics import CONTENT_TYPE, exposition
 from producers.api import acting, jobs, problems, reading, records
-from producers.api.oidc.issuers import is_loopback
 from producers.api.service import CurrentService, Service
 from producers.api.starting import refusing_requests
 from producers.api.tokens import GeneratedToken, Tokens
@@ -140,13 +140,18 @@ def serve(host: str, port: int, root_path: str = "") -> None:
         server.run([listener])
 
 
+def may_generate_a_token(host: str) -> bool:
+    """Tell whether only this machine can reach `host`. No name is resolved, as it could lead anywhere."""
+    return is_loopback(host.lower())
+
+
 def _prepare_service(host: str, root_path: str) -> partial[Service]:
     """Read and check the settings, the policy and the tokens. Return a `Service` that lacks only its ledger."""
     settings = ApiSettings()
     local = follow_policy()
     if settings.api_tokens_file:
         tokens = _follow_tokens_file(settings.api_tokens_file, local)
-    elif is_loopback(host):
+    elif may_generate_a_token(host):
         tokens = _generate_token()
     else:
         raise InvalidInput(f"refusing to listen on {host!r} without a tokens file: set DEADHEAD_API_TOKENS_FILE")

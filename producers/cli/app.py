@@ -13,7 +13,7 @@ import typer
 from typer.core import TyperGroup
 
 from deadhead.base.errors import InvalidInput
-from deadhead.base.times import parse_duration, parse_time
+from deadhead.base.times import parse_duration
 
 HELP_SECTIONS = {
     "Look first, and change no cluster": ("scan", "init", "plan", "policy", "clusters", "doctor", "demo"),
@@ -33,9 +33,6 @@ HELP_SECTIONS = {
     "For programs": ("submit", "schema"),
 }
 """The headings of `deadhead --help`, with the commands under each. A new command needs a place here."""
-
-LATEST_TIME = 253_370_000_000
-"""A Unix time just before the year 9999. Python's dates end with that year."""
 
 
 class _SectionedGroup(TyperGroup):
@@ -107,10 +104,14 @@ def parse_duration_flag(value: str | float) -> float:
 
 def parse_time_flag(value: str | float) -> float:
     """Turn a value such as `2030-01-31T18:00:00Z` into a Unix time. Typer may also pass one that is already parsed."""
-    timestamp = value if isinstance(value, float) else parse_time(value)
-    if timestamp is None or not 0 < timestamp < LATEST_TIME:
-        raise typer.BadParameter(f"{value!r:.60} is not a time, such as 2030-01-31T18:00:00Z")
-    return timestamp
+    from deadhead.schema.fields import parse_moment
+
+    if isinstance(value, float):
+        return value
+    try:
+        return parse_moment(value)
+    except ValueError as error:
+        raise typer.BadParameter(str(error)) from None
 
 
 def default_duration(text: str) -> float:

@@ -1,6 +1,5 @@
 """Reads `--cluster` and `--cluster-selector` for the commands that read only the ledger, and may have no policy."""
 
-from contextlib import suppress
 from itertools import chain
 
 from deadhead.base.errors import InvalidInput, Transient
@@ -10,7 +9,7 @@ from deadhead.ledger import Ledger
 from deadhead.operations.archive_access import noting_gaps, without_archive
 from deadhead.operations.clusters import ClusterStatus, known_clusters
 from deadhead.schema.fields import spelling_hint
-from deadhead.schema.policy import load_policy
+from producers.cli.connection import local_policy_if_valid
 
 
 def clusters_with_labels(ledger: Ledger, selector: str | None) -> frozenset[str] | None:
@@ -55,7 +54,5 @@ def require_known_cluster(ledger: Ledger, cluster: str | None, *, reads_archive:
 
 
 def _fleet(ledger: Ledger) -> list[ClusterStatus]:
-    local_policy = None
-    with suppress(InvalidInput):
-        local_policy = load_policy()
+    local_policy = local_policy_if_valid()
     return known_clusters(ledger, ledger.policies.in_force(local_policy) or local_policy)

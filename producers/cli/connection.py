@@ -88,16 +88,16 @@ def generated_backup_key() -> Iterator[Path | None]:
 
 
 def todays_prices(ledger: Ledger) -> Prices | None:
-    return ledger.policies.prices(_local_policy_if_valid())
+    return ledger.policies.prices(local_policy_if_valid())
 
 
 def _archive_in_local_policy() -> str | None:
-    policy = _local_policy_if_valid()
+    policy = local_policy_if_valid()
     return policy.archive.url if policy and policy.archive else None
 
 
-def _local_policy_if_valid() -> Policy | None:
-    # Commands such as `audit` need no policy, so a broken one must not stop them.
+def local_policy_if_valid() -> Policy | None:
+    """Load the policy, or return None if it is broken. Commands such as `audit` need none, and must still work."""
     with suppress(InvalidInput):
         return load_policy()
     return None

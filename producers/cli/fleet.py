@@ -13,12 +13,13 @@ from typing import TYPE_CHECKING
 
 from deadhead.base.errors import DeadheadError
 from deadhead.base.reloading import Reloader
-from deadhead.base.settings import Settings, state_folder
+from deadhead.base.settings import Settings
 from deadhead.base.text import counted
 from deadhead.fleet.membership import Fleet, ProgressCallback, Turns
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube.selectors import Selector
 from deadhead.schema.policy import Policy, load_policy
+from producers.cli import private_redis
 from producers.cli.output import make_console, note
 
 if TYPE_CHECKING:
@@ -110,8 +111,8 @@ def optional_ledger(*policies: Policy, note: Callable[[str], None] = note) -> It
     Yield None if no policy can have either, or if no Redis can be reached. If the plan may be wrong for that, say so.
     """
     can_have_records = any(policy.expiry_rules or policy.ttl or policy.shoots for policy in policies)
-    # The private Redis leaves this file behind. If it has never run, it has no records and is not worth starting.
-    has_private_redis = (state_folder() / "users.lock").exists()
+    # If the private Redis has never run, it has no records and is not worth starting.
+    has_private_redis = private_redis.has_ever_run()
 
     with ExitStack() as stack:
         ledger = None

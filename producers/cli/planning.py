@@ -14,10 +14,11 @@ from deadhead.operations.comparison import compare
 from deadhead.operations.forecast import Timespan
 from deadhead.operations.plan import plan
 from deadhead.operations.plan_savings import total_of_plan
+from deadhead.schema.fields import LATEST_TIME
 from deadhead.schema.policy import Policy, load_policy
 from deadhead.schema.results import exit_status
 from deadhead.schema.savings import SavingsTotal
-from producers.cli.app import LATEST_TIME, PlanFormat
+from producers.cli.app import PlanFormat
 from producers.cli.fleet import load_snapshot, note_absent_clusters, note_hidden_secrets, optional_ledger, progress
 from producers.cli.output import note, note_errors, print_json, print_results
 from producers.cli.views.plan_comments import comparison_comment, plan_comment

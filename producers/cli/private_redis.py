@@ -29,7 +29,6 @@ from deadhead.base.errors import DeadheadError, Transient
 from deadhead.base.local_secrets import private_folder
 from deadhead.base.processes import wait_for
 from deadhead.base.settings import state_folder
-from deadhead.ledger import Ledger
 
 LONGEST_SOCKET_PATH = 100
 """In bytes. The path of a Unix socket has to fit into 104 bytes on macOS, and into 108 on Linux."""
@@ -37,6 +36,11 @@ LONGEST_SOCKET_PATH = 100
 USERS_LOCK = "users.lock"
 DOOR_LOCK = "door.lock"
 UP_LOCK = "up.lock"
+
+
+def has_ever_run() -> bool:
+    """Tell whether any command has used the private Redis. This starts nothing, and imports no Redis client."""
+    return (state_folder() / USERS_LOCK).exists()
 
 
 @contextmanager
@@ -125,6 +129,8 @@ def _stop_server(folder: Path, socket: Path) -> None:
 
 
 def _is_reachable(url: str) -> bool:
+    from deadhead.ledger import Ledger  # `has_ever_run` serves commands that must start without the Redis client.
+
     try:
         Ledger.reach(url)
     except Transient:

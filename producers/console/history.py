@@ -20,7 +20,7 @@ from deadhead.ledger.audit import AuditFilter, AuditRecord
 from deadhead.ledger.stream_ids import position
 from deadhead.operations import object_search
 from deadhead.operations.archive_access import noting_gaps, without_archive
-from deadhead.operations.history_pages import first_page, not_freed_yet, worth_restoring
+from deadhead.operations.history_pages import RECORD_ID, first_page, not_freed_yet, worth_restoring
 from deadhead.operations.history_search import HistorySearch
 from deadhead.operations.savings_columns import cells_of_freed, cells_of_retained, columns_of_freed, columns_of_retained
 from producers.api.problems import errors_shown_to
@@ -36,7 +36,6 @@ MAX_READS_PER_PAGE = 50_000
 
 _NOT_IN_ONE_CELL = ("dependents", "freed", "retained", "currency", "holders", "contents", "repeated")
 """The fields of an audit record that an export leaves out, or spreads over columns of their own."""
-_RECORD_ID = re.compile(r"[0-9]{1,15}-[0-9]{1,15}")
 _ENDS_WITH_A_MINUTE = re.compile(r".*[T ]\d\d:\d\d")
 
 router = APIRouter(route_class=PageRoute)
@@ -55,7 +54,7 @@ def history_page(visit: CurrentVisit, filters: CurrentFilters) -> Response:
         context = {"problem": str(error), "problem_field": error.field, "query": query, "suggestions": suggestions}
         return visit.page("history", status=422, **context)
 
-    if _RECORD_ID.fullmatch(filters.get("before")):
+    if re.fullmatch(RECORD_ID, filters.get("before")):
         search.before = filters.get("before")
     page = first_page(search.records(ledger_for(visit)), PAGE_SIZE)
     stopped_at = None if page.next else search.stopped_at

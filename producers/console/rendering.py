@@ -22,11 +22,12 @@ from markupsafe import Markup, escape
 from starlette.types import Message
 
 from deadhead.base.errors import DeadheadError
-from deadhead.base.text import counted, printable
+from deadhead.base.text import counted, printable, printable_in_a_page
 from deadhead.base.times import MINUTE, format_duration, format_time, parse_time
 from deadhead.fleet.owners import qualified_kind
 from deadhead.operations.jobs import job_subject
-from deadhead.schema.results import tally
+from deadhead.schema.fields import MAX_REASON_LENGTH
+from deadhead.schema.results import tally, without_leading_expiry
 from deadhead.schema.savings import describe_priced, describe_retained
 from producers.api.bodies import read_body
 from producers.api.problems import reply_for
@@ -49,7 +50,6 @@ LONGEST_NAME_IN_A_ROW = 64
 SESSION_ENDED_IN_A_FORM = "Your session has ended, so the form was not sent. Sign in, and it comes back as you left it."
 
 _APPROVAL_COMMAND = re.compile(r"; (waiting for `deadhead approve .*?`(?=;|$)|`deadhead approve` lifts that)")
-_LEADING_EXPIRY = re.compile(r"^expire[sd] at \S+Z: ")
 _TIMESTAMP = re.compile(r"(?P<date>\d{4}-\d\d-\d\d)T(?P<minute>\d\d:\d\d):\d\dZ")
 _CONSOLE_PAGE = re.compile(r"\./[a-z]*(\?[!-\[\]-~]*)?")
 """Matches `./page`, with an optional query of visible ASCII. It has no backslash, which may be read as a slash."""
@@ -86,7 +86,7 @@ def _without_commands(reason: str) -> str:
 
 def _brief_reason(reason: str) -> str:
     """Shorten a reason for a row that shows the time in a column of its own."""
-    return _LEADING_EXPIRY.sub("", _without_commands(reason))
+    return without_leading_expiry(_without_commands(reason))
 
 
 def _brief_name(name: str) -> str:
@@ -115,23 +115,17 @@ def _to_seconds(moment: str | float) -> float | None:
     return parse_time(moment) if isinstance(moment, str) else moment
 
 
-def _without_control_characters(value: object) -> object:
-    """Prepare any value that a template prints, before Jinja escapes it. None is printed as nothing."""
-    if isinstance(value, Markup):
-        return value
-    return printable("" if value is None else value)
-
-
 _templates = Environment(
     loader=PackageLoader(__package__),
     autoescape=True,
     undefined=StrictUndefined,
-    finalize=_without_control_characters,
+    finalize=printable_in_a_page,
     trim_blocks=True,
     lstrip_blocks=True,
 )
 _templates.globals.update(link=link, object_query=object_query, counted=counted, job_subject=job_subject, tally=tally)
 _templates.globals.update(is_a_zone=is_a_zone, may_lift=may_lift, may_pause=may_pause, verbs_for=verbs_for)
+_templates.globals.update(MAX_REASON_LENGTH=MAX_REASON_LENGTH)
 _templates.filters.update(
     without_commands=_without_commands,
     brief_reason=_brief_reason,

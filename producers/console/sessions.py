@@ -86,12 +86,11 @@ class Visit:
         """The value that each form of this session must carry."""
         return sign(self.session, "csrf")
 
-    def require(self, right: Right) -> Caller:
-        """Refuse the HTTP request unless the caller has the right. Narrow `caller` to that right, and return it."""
+    def require(self, right: Right) -> None:
+        """Refuse the HTTP request unless the caller has the right. Narrow `caller` to that right."""
         if right not in self.caller.can:
             raise HTTPException(403, f"Your token lacks the right `{right}`.")
         self.caller = self.caller.with_right(right)
-        return self.caller
 
     def page(self, template: str, **context: Any) -> Response:
         """Render a template. Besides `context`, it gets the visit, any message, the time and a new id for its form."""

@@ -69,7 +69,7 @@ class _Leaving(NamedTuple):
 class Publisher:
     """The reflectors' way to Redis. The watcher makes one, and all its reflectors share it on the event loop."""
 
-    def __init__(self, ledger: Ledger, is_named: Callable[[str], bool] = lambda _: False) -> None:
+    def __init__(self, ledger: Ledger, is_named: Callable[[str], bool]) -> None:
         """Start with nothing to send.
 
         `is_named` tells whether the policy itself names a cluster. The events of such a cluster carry its fingerprint,

@@ -38,7 +38,7 @@ def follow(ledger):
     async def start(watch, kubeconfig, on_change, settings):
         cluster = Cluster.connect("default", kubeconfig).async_client()
         policy = Policy(mode="enforce", pods={}, ttl={}, watch=settings)
-        reflector = Reflector(watch, cluster, policy, Publisher(ledger), on_change)
+        reflector = Reflector(watch, cluster, policy, Publisher(ledger, lambda _name: False), on_change)
         started.append((cluster, reflector))
         return reflector
 

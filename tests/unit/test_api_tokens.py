@@ -8,7 +8,7 @@ from deadhead.base.errors import InvalidInput
 from deadhead.schema.policy import Policy
 from deadhead.schema.results import About
 from producers.api.callers import Caller, Grant
-from producers.api.server import is_loopback
+from producers.api.server import may_generate_a_token
 from producers.api.tokens import Tokens
 
 SECRET = "s3cret-s3cret-s3cret"
@@ -65,7 +65,7 @@ def test_only_loopback_counts_as_loopback():
     loopback = ["127.0.0.1", "127.8.8.8", "::1", "localhost", "LOCALHOST"]
     others = ["", "0.0.0.0", "::", "0", "192.0.2.1", "localhost.example", "127.0.0.1.example"]
 
-    assert [host for host in loopback + others if is_loopback(host)] == loopback
+    assert [host for host in loopback + others if may_generate_a_token(host)] == loopback
 
 
 def test_a_tokens_clusters_take_patterns(tmp_path):

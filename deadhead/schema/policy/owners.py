@@ -5,7 +5,7 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from deadhead.base.times import DAY
-from deadhead.schema.fields import KindName, Moment, Period, Strict
+from deadhead.schema.fields import MAX_REASON_LENGTH, KindName, Moment, Period, Strict
 from deadhead.schema.policy.teams import RulesFolder
 
 
@@ -49,7 +49,7 @@ class PostponeParams(ExplainParams):
     """Take back the postponement that the object has."""
     version: int | None = None
     """The version of the object's record that was shown. If it has changed, nothing is cancelled."""
-    reason: Annotated[str, Field(max_length=300)] = ""
+    reason: Annotated[str, Field(max_length=MAX_REASON_LENGTH)] = ""
     """Why the deletion is postponed, for the audit log."""
 
     @model_validator(mode="after")

@@ -1,6 +1,5 @@
 """The settings of one issuer, as the tokens file has them."""
 
-import ipaddress
 import os
 import re
 from dataclasses import dataclass, field
@@ -12,16 +11,9 @@ from pydantic import AfterValidator, Field, model_validator
 
 from deadhead.base.errors import InvalidInput, Permanent
 from deadhead.base.http import Tls
+from deadhead.base.proxies import is_loopback
 from deadhead.base.secret_files import secret_in
 from deadhead.schema.fields import File, Strict
-
-
-def is_loopback(host: str) -> bool:
-    """Tell whether `host` leads only to this machine. No name is resolved, as it could lead anywhere."""
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host.lower() == "localhost"
 
 
 def is_safe_url(url: object, *, allow_loopback: bool = True) -> bool:

@@ -6,7 +6,6 @@ import typer
 
 from deadhead.base.errors import DeadheadError, InvalidInput
 from deadhead.base.text import counted, printable
-from deadhead.base.times import format_time
 from producers.cli.app import (
     ClusterOption,
     ClusterSelectorOption,
@@ -47,8 +46,6 @@ def pause(
     from deadhead.operations import holds
     from producers.cli.connection import open_ledger, require_running_deadhead, sender_name
 
-    if length is not None and until:
-        raise InvalidInput("give --for or --until, not both")
     require_running_deadhead("pause", local)
     # Pausing everything reads no policy, so it works even while the policy is broken.
     if cluster:
@@ -57,20 +54,17 @@ def pause(
     # This is read first, because `open_ledger` puts the URL of the private Redis in the same variable.
     uses_private_redis = not Settings().redis_url
     with open_ledger() as ledger:
-        if length is not None:
-            until = ledger.store.now() + length
+        until = holds.pause_end_time(ledger, length, until)
         names = _chosen_clusters(ledger, cluster, cluster_selector)
         replicated = [holds.pause(ledger, sender_name(), name, reason, until) for name in names]
 
-    where = ", ".join(f"cluster {name}" if name else "every cluster" for name in names)
-    if until:
-        where += f" until {format_time(until)}"
+    summary = holds.describe_new_pause(names, until)
     if uses_private_redis:
-        where += f", {_ONLY_HERE}"
+        summary += f", {_ONLY_HERE}"
     lifting_command = "deadhead resume --local" if local else "deadhead resume"
-    print(f"Paused {where}. `{lifting_command}` lifts it.")
+    print(f"{summary}. `{lifting_command}` lifts it.")
     if not all(replicated):
-        raise DeadheadError("no replica of Redis has the pause yet, so a failover could lose it: run this again")
+        raise DeadheadError(f"{holds.NOT_REPLICATED}: run this again")
 
 
 def _chosen_clusters(ledger: "Ledger", cluster: str | None, selector: str | None) -> list[str | None]:

@@ -6,7 +6,7 @@ import yaml
 from compose.generator.chart_data import chart_data
 from compose.generator.examples import OTHER_CLUSTER, THIS_CLUSTER
 from compose.generator.files import KUSTOMIZE
-from compose.generator.kustomize import WRITTEN_BY_HAND, kustomize_folder
+from compose.generator.kustomize import kustomize_folder
 from compose.generator.role_files import role_files
 from deadhead.sandbox.control_plane import ControlPlane
 from tests.e2e.compose.charts import grants_in, template
@@ -21,7 +21,9 @@ def test_the_committed_files_are_those_that_are_generated():
 
 def test_the_kustomize_folder_has_no_other_files():
     present = {path for path in KUSTOMIZE.rglob("*") if path.is_file()}
-    assert present == {*kustomize_folder(), *WRITTEN_BY_HAND}
+    # The chart has no Namespace, and the policy is the user's.
+    not_generated = {KUSTOMIZE / "namespace.yaml", KUSTOMIZE / "deadhead.yaml"}
+    assert present == {*kustomize_folder(), *not_generated}
 
 
 def rights_anywhere(text):
