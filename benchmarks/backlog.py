@@ -18,8 +18,8 @@ from deadhead.schema.fields import validate
 from deadhead.schema.policy import Policy
 from workers.chains import CHAINS
 from workers.engine.chain import Chains
-from workers.engine.execute import Runtime
 from workers.engine.intake import Intake
+from workers.engine.runtime import Runtime
 
 EVENTS = 20_000
 

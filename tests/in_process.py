@@ -30,7 +30,8 @@ from tests.harness import LOG_TAIL, System
 from workers.chains import CHAINS
 from workers.engine.chain import Chains
 from workers.engine.dispatcher import Dispatcher
-from workers.engine.execute import Runtime, execute
+from workers.engine.execute import execute
+from workers.engine.runtime import Runtime
 
 SLOTS = 16
 """How many jobs a worker runs at once."""

@@ -15,7 +15,7 @@ from compose.generator.examples import example_policy
 from compose.generator.files import CHART, OneLine, as_yaml, header
 from compose.generator.policy_keys import policy_keys
 from compose.generator.rights import LEGEND, other_names_of, rights_by_case
-from deadhead.features.expiry.idle.permissions import WITH_DEPLOYS
+from deadhead.features.expiry.idle.deploys import WITH_DEPLOYS
 from deadhead.kube.helm.releases import DRIVERS
 from deadhead.kube.objects import EVENT, Resource
 from deadhead.kube.well_known import RESOURCES, VERBS, plural_of

@@ -123,8 +123,9 @@ class Snapshot:
         """
         if reason := self.policy.why_dry_run(cluster, section, rule):
             return reason
-        if twin := next(self.twins(cluster, self.in_dry_run), None):
-            return f"it is the same cluster as {twin}, where {self.policy.why_dry_run(twin)}"
+        # The other name is left out, because this reason reaches people who may know of this cluster only.
+        if any(self.twins(cluster, self.in_dry_run)):
+            return "it is the same cluster as one that is in dry run, which `deadhead clusters` names"
         return ""
 
     def names_of(self, cluster: str) -> tuple[str, ...]:

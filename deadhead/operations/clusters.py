@@ -135,15 +135,10 @@ def visible_clusters(ledger: Ledger, policy: Policy | None, viewer: Viewer) -> l
     if viewer.has_cluster("*"):
         return statuses
     return [
-        replace(status, reason=without_twins_names(status.reason, "another of the fleet"))
+        replace(status, reason=_TWINS_NAMES.sub("another of the fleet", status.reason))
         for status in statuses
         if viewer.has_cluster(status.name)
     ]
-
-
-def without_twins_names(reason: str, replacement: str) -> str:
-    """Reword a reason that says "the same cluster as X", for someone who must not learn of other clusters."""
-    return _TWINS_NAMES.sub(replacement, reason)
 
 
 def find_twins(snapshot: Snapshot, names: Iterable[str]) -> None:

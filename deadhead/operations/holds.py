@@ -111,7 +111,7 @@ class Resumed(NamedTuple):
 
 
 def resume(ledger: Ledger, by: str, asked: ResumeOptions) -> Resumed:
-    """Lift pauses and the hold after lost data, or clear a breaker. Then wake the held jobs."""
+    """Lift pauses or the hold after lost data, or clear a breaker. Then wake the held jobs."""
     if any(name is not None and not name.strip() for name in (asked.cluster, asked.budget, asked.owner)):
         raise InvalidInput(
             "the cluster, the budget or the owner is blank: name one, or leave all out to lift your own pause"
@@ -211,7 +211,7 @@ def _describe_newer_trip(trip: Trip | None) -> str:
 
 
 def _lift_pauses(ledger: Ledger, by: str, asked: ResumeOptions) -> str:
-    """Lift the pauses that are asked for, and accept a loss of data. Return a sentence that says what was done."""
+    """Lift the pauses that are asked for, or else accept a loss of data. Return a sentence that says what was done."""
     only_on = EVERYWHERE if asked.only_global else asked.cluster
     standing = [pause for pause in ledger.pauses.standing() if only_on in (None, pause.cluster)]
     # Whoever has narrowed the request to some pauses does not mean to accept a loss of data.
@@ -232,17 +232,15 @@ def _lift_pauses(ledger: Ledger, by: str, asked: ResumeOptions) -> str:
     else:
         to_lift = _default_pauses_to_lift(ledger, by, standing, fail_if_unclear=not loss)
 
-    accepted_loss = False
-    if loss and asked.version in (None, loss):
-        accepted_loss = ledger.continuity.accept_loss()
+    # Whoever has a pause to lift may not know of the loss, so accepting that takes a request of its own.
     lifted = [pause for pause in to_lift if ledger.pauses.lift(pause)]
-
-    if accepted_loss and lifted:
-        return f"Accepted that Redis has lost data, and lifted {_describe_pauses(lifted)}"
-    if accepted_loss:
-        return "Accepted that Redis has lost data"
+    if lifted and loss:
+        accepting = f"`deadhead resume --version {loss}` accepts that"
+        return f"Lifted {_describe_pauses(lifted)}. Deletions are still held, as Redis has lost data: {accepting}"
     if lifted:
         return f"Lifted {_describe_pauses(lifted)}"
+    if loss and not to_lift and ledger.continuity.accept_loss():
+        return "Accepted that Redis has lost data"
     return "There was no pause of every cluster" if only_on else "Nothing was paused"
 
 

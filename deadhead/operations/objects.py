@@ -144,9 +144,8 @@ class Query:
             of_kind = _any_object_of_kind(self.kind)
             if not (of_kind.matches_kind(place.kind) and of_kind.matches_group(place.api_version)):
                 return False
-        namespace = place.name if place.is_a_namespace else place.namespace
         return (
-            self.namespace in (None, namespace)
+            self.namespace in (None, place.home_namespace)
             and self.owner in (None, record.owner)
             and self.rule in (None, record.rule)
         )

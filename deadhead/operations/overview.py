@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from deadhead.base.time_sources import skew_warning
-from deadhead.base.times import DAY, format_time
+from deadhead.base.times import DAY, format_day, format_time
 from deadhead.ledger import Ledger
 from deadhead.ledger.breakers import NO_OWNER, Breaker
 from deadhead.ledger.continuity import LOST_REASON
@@ -242,7 +242,7 @@ def _count_deletions_by_day(ledger: Ledger, viewer: Viewer) -> dict[str, int]:
     is_limited_to_namespaces = any(limits.namespaces is not None for limits in viewer.grants)
     counts = {}
     for days_ago in reversed(range(CHART_DAYS)):
-        day, _, _ = format_time(ledger.store.now() - days_ago * DAY).partition("T")
+        day = format_day(ledger.store.now() - days_ago * DAY)
         counts[day] = 0
         for (action, cluster, namespace), count in ledger.totals.deletions(day, is_limited_to_namespaces):
             if viewer.covers(action, About(cluster=cluster, kind="", namespace=namespace or None)):

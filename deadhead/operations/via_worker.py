@@ -16,7 +16,6 @@ from deadhead.ledger.audit import AuditRecord
 from deadhead.ledger.results import Status
 from deadhead.operations import objects
 from deadhead.operations.archive_access import HISTORY_IS_MISSING, without_archive
-from deadhead.operations.clusters import without_twins_names
 from deadhead.operations.explain import (
     Explanation,
     add_archived_history,
@@ -153,8 +152,6 @@ def explanation(
         if not answer["results"] and (had_results or is_not_found(answer["errors"])):
             answer["errors"] = [not_found_message(subject), *filter(_is_a_gap, answer["errors"])]
     if not visible("*", About(cluster="*", kind="")):
-        for result in answer["results"]:
-            result["reason"] = without_twins_names(result["reason"], "one that is in dry run")
         answer["errors"] = _errors_for_a_limited_caller(answer["errors"], has_results=bool(answer["results"]))
     answer["records"] = [cut_to_visible(AuditRecord(**fields), visible).model_dump() for fields in answer["records"]]
     answer["jobs"] = _visible_jobs(ledger, [shown["id"] for shown in answer["jobs"]], visible)

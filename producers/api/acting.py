@@ -96,8 +96,8 @@ class Resumption(Strict):
     """Which hold to end.
 
     By default that is the caller's own pause or, if they have none, other people's where each cluster has just one.
-    With neither `cluster`, `budget` nor `onlyGlobal`, a loss of Redis's data is accepted too, unless `version` names
-    another hold.
+    With no pause to lift, and with neither `cluster`, `budget` nor `onlyGlobal`, a loss of Redis's data is accepted,
+    unless `version` names another hold.
     """
 
     cluster: ClusterName | None = None

@@ -75,6 +75,8 @@ def test_after_a_loss_the_limits_are_back_and_no_deletion_is_made_until_resume(
         # A resume of something else does not accept the loss.
         system.cli("resume", "--budget", "pods")
         system.cli("resume", "--cluster", "other")
+        system.cli("pause")
+        assert "Deletions are still held, as Redis has lost data" in system.cli("resume").stdout
         system.rest()
         assert admin.get(pod)
 

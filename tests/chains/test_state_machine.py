@@ -45,7 +45,8 @@ from tests.holds import clear_breakers
 from workers.chains import CHAINS
 from workers.engine.chain import Chains
 from workers.engine.dispatcher import Dispatcher
-from workers.engine.execute import Runtime, execute
+from workers.engine.execute import execute
+from workers.engine.runtime import Runtime
 
 BUDGET = 2
 """How many deletions of one kind a window allows. More objects of each kind are due, so its breaker trips."""

@@ -41,8 +41,6 @@ from workers.engine.runtime import Runtime
 from workers.engine.step import Step
 from workers.guard import Guard
 
-__all__ = ["Runtime", "StepReport", "execute"]
-
 ATTEMPTS_IF_FORBIDDEN = 4
 """How often a job that no sender awaits is tried after a 401 or 403, which may pass, as while roles are applied."""
 

@@ -29,7 +29,6 @@ from deadhead.ledger.queue.transaction import Transaction
 from deadhead.ledger.results import Reports
 from deadhead.ledger.store import FORMAT, Store
 
-LIFETIME = OPEN_LIFETIME
 ENDED_LIFETIME = HOUR
 """Seconds for which an ended job is kept if no sender follows it."""
 LEAST_LIFETIME = 5

@@ -111,7 +111,7 @@ def resume(
 ) -> None:
     """Lift your pause, or clear a tripped budget. Held jobs are checked again and go on.
 
-    Without flags, it also lifts the hold that follows a loss of Redis's data.
+    If it has no pause to lift, it lifts the hold that follows a loss of Redis's data.
     """
     from deadhead.base.settings import Settings
     from deadhead.operations import holds

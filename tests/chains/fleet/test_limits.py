@@ -22,9 +22,9 @@ from tests.samples import SAMPLES, Deleting
 from workers.chains import CHAINS
 from workers.engine import clusters as tracker
 from workers.engine.chain import Chains
-from workers.engine.execute import Runtime
 from workers.engine.intake import Intake
 from workers.engine.proofs import ANSWER_GOOD_FOR
+from workers.engine.runtime import Runtime
 
 DELETING = [name for name, sample in SAMPLES.items() if issubclass(sample, Deleting)]
 

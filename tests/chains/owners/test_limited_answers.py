@@ -47,7 +47,6 @@ def test_a_token_for_one_cluster_is_not_told_that_clusters_other_name(system, na
     def clusters_for(caller):
         return http.get("/v1/clusters", headers=token(caller)).text
 
-    assert "the same cluster as hidden-twin" in str(explain(http, "all", namespace, "a"))
     wait_for(lambda: "the same cluster as hidden-twin" in clusters_for("all"), "the twins to be published")
 
     http.post("/sign-in", data={"token": f"one-cluster{TOKEN_SUFFIX}"})

@@ -20,8 +20,7 @@ from deadhead.features.shoots.kyma.records import Deprovisioning, KymaRoute, Kym
 from deadhead.features.shoots.kyma.router import Router
 from deadhead.features.shoots.kyma.runtimes import RUNTIME, stands_for
 from deadhead.kube.objects import SHOOT, Obj, terminating
-from deadhead.ledger.queue.job import State
-from deadhead.ledger.queue.storage import LIFETIME
+from deadhead.ledger.queue.job import OPEN_LIFETIME, State
 from deadhead.safety.decision import Decision
 from deadhead.schema.events import Event
 from deadhead.schema.policy import switched_on
@@ -57,7 +56,7 @@ def drop_deprovisioning(ctx: Context[Retirement], deprovisioning: Deprovisioning
 def _store(ctx: Context[Retirement], deprovisioning: Deprovisioning) -> None:
     if not ctx.guard.dry_run:
         uid = deprovisioning.shoot["metadata"]["uid"]
-        ctx.blobs.operations.put(uid, deprovisioning.model_dump(mode="json"), LIFETIME)
+        ctx.blobs.operations.put(uid, deprovisioning.model_dump(mode="json"), OPEN_LIFETIME)
 
 
 def _store_as_asked_now(ctx: Context[Retirement], deprovisioning: Deprovisioning) -> None:

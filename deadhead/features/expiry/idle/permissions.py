@@ -9,8 +9,6 @@ from deadhead.kube.helm.releases import DRIVERS
 from deadhead.kube.objects import Resource
 from deadhead.schema.policy.rules import Rule
 
-__all__ = ["WITH_DEPLOYS", "to_see_deploys"]
-
 _SEARCHED = (*DRIVERS.values(), *WITH_A_TEMPLATE, *OTHER_WORKLOADS, CONTROLLER_REVISION)
 """The kinds that a `DeploySearch` lists."""
 

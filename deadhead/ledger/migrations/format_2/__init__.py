@@ -21,7 +21,7 @@ from deadhead.ledger.migrations.format_2.objects import migrate_objects
 from deadhead.ledger.migrations.format_2.old_keys import OldKeys, old
 from deadhead.ledger.pauses import Pause
 from deadhead.ledger.processes import SILENT_AFTER
-from deadhead.ledger.queue.storage import LIFETIME
+from deadhead.ledger.queue.job import OPEN_LIFETIME
 
 _HEARTBEAT_HASHES = ("workers", "processes", "watchers")
 _OBSOLETE_PATTERNS = ("upcoming-by*", "upcoming-seen:*", "due:*", "jobs:*", "line:*", "bell:*")
@@ -88,7 +88,7 @@ def _migrate_event_scopes(ledger: Ledger, stored: OldKeys) -> None:
         for (event_id, action_and_cluster), stored_namespace in zip(chunk.items(), namespaces, strict=True):
             namespace = orjson.loads(stored_namespace) if stored_namespace else None
             scope = [*orjson.loads(action_and_cluster), namespace]
-            pipe.set(keys.EVENT_SCOPE.of(event_id), orjson.dumps(scope), ex=LIFETIME)
+            pipe.set(keys.EVENT_SCOPE.of(event_id), orjson.dumps(scope), ex=OPEN_LIFETIME)
         pipe.execute()
     stored.remove_all("subject-namespace:*")
 
@@ -100,4 +100,4 @@ def _migrate_requests(ledger: Ledger, stored: OldKeys) -> None:
         if number := redis.zscore(key, "started"):
             target = key.removeprefix(old("latest", ""))
             desired_state = orjson.dumps({"number": int(number), "digest": ""})
-            redis.set(keys.DESIRED.of(target), desired_state, ex=2 * LIFETIME, nx=True)
+            redis.set(keys.DESIRED.of(target), desired_state, ex=2 * OPEN_LIFETIME, nx=True)

@@ -5,9 +5,10 @@ then the loop's body has stored the chunk anew. So a migration that is killed lo
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from itertools import chain, islice
+from itertools import chain
 from typing import TypeVar
 
+from deadhead.base.iterators import batched
 from deadhead.ledger.connection import Redis
 
 CHUNK_SIZE = 200
@@ -83,7 +84,6 @@ class OldKeys:
             remove(key, *chunk)
 
     def _in_chunks(self, items: Iterable[T]) -> Iterator[list[T]]:
-        remaining = iter(items)
-        while chunk := list(islice(remaining, CHUNK_SIZE)):
+        for chunk in batched(items, CHUNK_SIZE):
             self._before_each_chunk()
             yield chunk
