@@ -47,10 +47,10 @@ def test_a_token_for_one_cluster_is_not_told_that_clusters_other_name(system, na
     def clusters_for(caller):
         return http.get("/v1/clusters", headers=token(caller)).text
 
+    explanation = str(explain(http, "one-cluster", namespace, "a"))
     wait_for(lambda: "the same cluster as hidden-twin" in clusters_for("all"), "the twins to be published")
 
     http.post("/sign-in", data={"token": f"one-cluster{TOKEN_SUFFIX}"})
-    explanation = str(explain(http, "one-cluster", namespace, "a"))
     for answer in (explanation, clusters_for("one-cluster"), http.get("/clusters").text):
         assert "the same cluster as" in answer
         assert "hidden-twin" not in answer
