@@ -80,6 +80,7 @@ TOWER = "a0: &a0 x\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}]\n" for n in range(
         ("a:\n\xa0\xa0b: 1", "f:2: a no-break"),
         ("a:\n\xa0\xa0- b\nc: 1", "f:2: .*a no-break"),
         ("a:\xa01\nb: 1", "f:1: .*a no-break"),
+        ("a:\xa01\n\n# A comment.\nb: 1", "f:1: .*a no-break"),
         ('{\n\xa0\xa0"a": 1}', "f:2: a no-break"),
         ('{\n  // note\n  "a": 1}', "f:2: .*a comment must start with #"),
         ("a: 1\nb: \x1b[0m", "f:2: not valid YAML or JSON"),

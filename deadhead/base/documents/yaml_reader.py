@@ -19,6 +19,7 @@ _INFINITY_OR_NAN = re.compile(r"[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)")
 _BYTES_PER_NODE = 8
 """What any node counts towards the limit on aliases, besides its text. So empty nodes cannot be multiplied for free."""
 
+_BLANK_OR_COMMENT = re.compile(r"[ \t\r]*(#|$)")
 _SPECIAL_SPACE = "[\u00a0\u2000-\u200b\u202f\u3000]"
 _SPECIAL_SPACE_HINT = "a no-break or other special space stands for a plain one; replace it"
 _HINTS_BY_LINE_PATTERN = {
@@ -66,11 +67,12 @@ def _explain_syntax_error(error: yaml.MarkedYAMLError, text: str) -> tuple[int, 
         # The scanner reads ahead, and so may reach its own limit before the reader reaches MAX_DEPTH.
         return line_index, TOO_DEEP
 
-    # The parser may notice a mistake only on the next line, so the line before the error is examined too.
+    # The parser may notice a mistake only on the next line that is no comment, so the one before it is examined too.
     lines = text.split("\n", line_index + 1)
-    for index in (line_index, line_index - 1):
+    earlier = [index for index, line in enumerate(lines[:line_index]) if not _BLANK_OR_COMMENT.match(line)]
+    for index in (line_index, *earlier[-1:]):
         for pattern, hint in _HINTS_BY_LINE_PATTERN.items():
-            if 0 <= index < len(lines) and re.match(pattern, lines[index]):
+            if index < len(lines) and re.match(pattern, lines[index]):
                 return index, f"not valid YAML or JSON: {hint} ({error.problem})"
 
     problem = f"not valid YAML or JSON: {error.problem}"
