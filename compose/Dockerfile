@@ -1,4 +1,4 @@
-# From the checkout's root: docker build -f compose/Dockerfile -t deadhead:0.2.0 .
+# From the checkout's root: docker build -f compose/Dockerfile -t deadhead:0.3.0 .
 ARG BASE=python:3.11-slim
 
 FROM ${BASE} AS build

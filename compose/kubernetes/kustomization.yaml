@@ -19,4 +19,4 @@ configMapGenerator:
   - {name: deadhead-policy, namespace: deadhead, files: [deadhead.yaml], options: {labels: {deadhead.io/keep: 'true'}}}
   - {name: deadhead-teams, namespace: deadhead, files: [], options: {labels: {deadhead.io/keep: 'true'}}}
 images:
-  - {name: deadhead, newName: deadhead, newTag: 0.2.0}
+  - {name: deadhead, newName: deadhead, newTag: 0.3.0}
