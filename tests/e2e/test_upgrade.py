@@ -21,16 +21,16 @@ from tests.environments import workload
 from tests.harness import outcomes
 from tests.proxy import status_reply
 from tests.receivers import OWNERS, Hooks
-from tests.release import check_out
+from tests.release import RELEASES, check_out
 from tests.samples import SAMPLES
 from tests.stored import dump
 
 
 @pytest.fixture
-def release(tmp_path, system):
-    """The environment under which a process runs release 0.2, on a Redis that is in its format."""
+def release(request, tmp_path, system):
+    """The environment under which a process runs release 0.2, or one that the test names. Redis is in its format."""
     system.ledger.store.redis.set(keys.FORMAT, 1)
-    environment = check_out(tmp_path / "release", "0.2")
+    environment = check_out(tmp_path / "release", getattr(request, "param", "0.2"))
     if not environment:
         pytest.skip("unavoidable: the release's commit is not here")
     return environment
@@ -42,6 +42,7 @@ def hooks(tmp_path):
         yield hooks
 
 
+@pytest.mark.parametrize("release", RELEASES, indirect=True)
 @pytest.mark.parametrize("overlap", [False, True], ids=["after it", "beside it"])
 def test_jobs_that_the_release_left_in_any_state_are_finished(
     release, system, admin, namespace, proxy, overlap, monkeypatch
@@ -282,6 +283,7 @@ def test_an_old_process_that_is_still_alive_neither_deletes_nor_corrupts(release
     wait_for(lambda: not admin.get(asked), "the approved object to go")
 
 
+@pytest.mark.parametrize("release", RELEASES, indirect=True)
 def test_a_rollout_in_any_order_needs_no_person_and_loses_no_work(release, system, admin, namespace, hooks):
     def wave(name):
         """Create six pods, six shoots and six ConfigMaps, all of which are to be deleted."""

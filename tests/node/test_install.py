@@ -5,7 +5,15 @@ import shutil
 from pathlib import Path
 
 from deadhead.kube.objects import dig
-from tests.docs import CHECK_THE_CHART, CHECKOUT, INSTALL_THE_CHART, MAKE_THE_SECRETS, blocks_under, commands_under
+from tests.docs import (
+    CHECK_THE_CHART,
+    CHECKOUT,
+    INSTALL_THE_CHART,
+    MAKE_THE_SECRETS,
+    blocks_under,
+    commands_under,
+    installation_step,
+)
 from tests.node.operator import REPOSITORY, restarts
 
 ENFORCING = {"policy": {"mode": "enforce", "pods": {}}}
@@ -22,6 +30,18 @@ def test_the_documented_install_is_a_healthy_dry_run_that_its_token_can_read(ope
     with operator.api("admin.token") as api:
         assert [obj["name"] for obj in api.get("/v1/objects").json()["objects"]] == ["hog"]
         assert api.get("/v1/objects", headers={"Authorization": "Bearer wrong"}).status_code == 401
+
+
+def test_the_documented_upgrade_puts_the_policy_in_force_with_its_rights(operator):
+    operator.install()
+    [values] = blocks_under("5. Give it your policy", "yaml", "guides/install.md")
+    (operator.folder / "values.yaml").write_text(values)
+
+    operator.sh(installation_step(5))
+
+    operator.wait_for_pods()
+    assert "1 rule" in operator.deadhead("policy", "check")
+    operator.deadhead("doctor")
 
 
 def test_a_pod_that_the_kubelet_evicts_is_collected_and_a_running_one_stays(operator):
