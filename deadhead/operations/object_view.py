@@ -4,7 +4,6 @@
 when a person asks for that. Both give the same answer for another's object as for one that does not exist.
 """
 
-import re
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any, NamedTuple
@@ -20,14 +19,12 @@ from deadhead.operations.history import records_about
 from deadhead.operations.jobs import job_json
 from deadhead.operations.objects import Entry, entry_of
 from deadhead.operations.subjects import Subject, Viewer, Visible
+from deadhead.safety.scope import split_off_mismatches
 from deadhead.schema.policy import Policy
 from deadhead.schema.savings import Prices
 
 NOTHING_FOUND = "No worker has found such an object among those that you may see."
 NO_WORKER = "No worker is running, so the live object cannot be read now."
-
-_BEFORE_A_MISMATCH = re.compile(r"; (?=rule \S+ does not match: )")
-"""An explanation's reason ends with a clause for each rule that does not match. This finds where each starts."""
 
 
 @dataclass
@@ -116,7 +113,7 @@ def ask_a_worker(ledger: Ledger, policy: Policy, by: str, subject: Subject, view
 
     verdicts = []
     for result in explanation["results"]:
-        reason, *mismatches = _BEFORE_A_MISMATCH.split(result["reason"])
+        reason, mismatches = split_off_mismatches(result["reason"])
         verdicts.append(LiveVerdict(result, reason, mismatches if viewer.is_unlimited else []))
     if not viewer.is_unlimited and is_not_found(explanation["errors"]):
         return LiveAnswer(verdicts, [NOTHING_FOUND])

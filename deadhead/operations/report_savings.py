@@ -17,10 +17,11 @@ from deadhead.ledger import Ledger
 from deadhead.ledger.audit import AuditRecord
 from deadhead.ledger.comebacks import key_of
 from deadhead.ledger.objects.record import ObjectRecord
+from deadhead.operations.restore import FROM_A_BACKUP
 from deadhead.schema.results import About
 from deadhead.schema.savings import CountedOnce, Savings
 
-_RESTORED_FROM = re.compile(r"restored from the backup of (?P<uid>[^\s,;]+)")
+_RESTORED_FROM = re.compile(rf"{FROM_A_BACKUP}(?P<uid>[^\s,;]+)")
 """Matches the evidence in the audit record of an object that a restore has created."""
 
 

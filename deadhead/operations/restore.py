@@ -23,6 +23,8 @@ from deadhead.schema.events import Event
 from deadhead.schema.results import Outcome, Result
 
 RESTORE_ACTION = "object.restore"
+FROM_A_BACKUP = "restored from the backup of "
+"""The evidence in the audit record of a restored object starts with this and its former UID. The report reads that."""
 MANIFEST_DETAIL = "manifest of "
 """Starts the key of each detail in which a restore hands over a manifest that a person must apply."""
 

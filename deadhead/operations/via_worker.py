@@ -27,7 +27,7 @@ from deadhead.operations.history_pages import cut_to_visible
 from deadhead.operations.jobs import job_json
 from deadhead.operations.subjects import Subject, Visible, everything
 from deadhead.operations.waiting import wait_until_settled
-from deadhead.safety.scope import without_mismatches
+from deadhead.safety.scope import split_off_mismatches
 from deadhead.schema.events import Event
 from deadhead.schema.fields import validate
 from deadhead.schema.policy import Policy
@@ -41,6 +41,8 @@ CANNOT_EXPLAIN = (
     "a worker could not read the object: check its kind and namespace, and that its cluster is ready; "
     "a token with no limits is told the cause"
 )
+CHANGES_NOTHING = "that changes nothing"
+"""A worker says this of a postponement that ends before the object would go anyway."""
 _ROUNDING_TOLERANCE = 0.001
 """A length is the difference of two times, so one that equals its limit can come out this many seconds longer."""
 
@@ -147,7 +149,7 @@ def explanation(
         answer[key] = [item for item in answer[key] if visible(item["action"] or event.action, About(**item))]
     if not visible("*", About(cluster=event.cluster or "", kind="")):
         for result in answer["results"]:
-            result["reason"] = without_mismatches(result["reason"])
+            result["reason"], _ = split_off_mismatches(result["reason"])
         # What the caller may not see is answered exactly as what does not exist.
         if not answer["results"] and (had_results or is_not_found(answer["errors"])):
             answer["errors"] = [not_found_message(subject), *filter(_is_a_gap, answer["errors"])]

@@ -114,6 +114,7 @@ class Scope:
         return Event(action=self.action, cluster=cluster, namespace=namespace, name=name, params=params)
 
 
-def without_mismatches(reason: str) -> str:
-    """Cut off the end of an explanation that `describe_mismatches` has worded. It may name other teams' rules."""
-    return re.split(r"; rule [^;]+? does not match: ", reason, maxsplit=1)[0]
+def split_off_mismatches(reason: str) -> tuple[str, list[str]]:
+    """Split an explanation into its own reason and the clauses of `describe_mismatches`, which name other rules."""
+    own_reason, *mismatches = re.split(r"; (?=rule [^;]+? does not match: )", reason)
+    return own_reason, mismatches

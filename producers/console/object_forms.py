@@ -20,7 +20,7 @@ from deadhead.operations import approvals, via_worker
 from deadhead.operations.object_view import records_named
 from deadhead.operations.objects import Entry, entry_of
 from deadhead.operations.subjects import Subject, clean_reason
-from deadhead.operations.via_worker import Delay, postponement_problem
+from deadhead.operations.via_worker import CHANGES_NOTHING, Delay, postponement_problem
 from deadhead.schema.fields import validate
 from producers.api.permissions import authorize_object
 from producers.console.acting import Form, act_once, go_back, has_succeeded, message_for, wait_for_workers
@@ -34,8 +34,6 @@ MAX_SELECTED = 200
 """One form acts on at most this many objects."""
 NOTHING_SELECTED = "Nothing was selected. Tick at least one row first."
 NOT_THERE = "That object has gone, no longer has a time to go, or is not among those that you may act on."
-_CHANGES_NOTHING = "that changes nothing"
-"""A worker says this of a postponement that ends before the object would go anyway."""
 
 router = APIRouter(route_class=PageRoute)
 
@@ -226,7 +224,7 @@ def _postponement_message(delay: Delay, statuses: list[Status | None]) -> FlashM
     how_long = f"until {delay.until}" if delay.until else f"for {delay.length}"
     sentences = [f"Postponed {counted(len(statuses) - len(failed), 'object')} {how_long}."]
     results = [result for status in settled for result in status.results]
-    if unmoved := sum(_CHANGES_NOTHING in result.reason for result in results):
+    if unmoved := sum(CHANGES_NOTHING in result.reason for result in results):
         sentences.append(f"That changes nothing for {unmoved:,}, whose time is later anyway.")
     if len(settled) < len(statuses):
         sentences.append("This holds from now on. A worker will write it in the cluster when one can.")

@@ -23,7 +23,7 @@ from deadhead.ledger.objects import transitions
 from deadhead.ledger.objects.record import ObjectRecord, PersonsAct, Place
 from deadhead.operations.objects import stale_version_message
 from deadhead.operations.subjects import Subject
-from deadhead.operations.via_worker import postponement_problem
+from deadhead.operations.via_worker import CHANGES_NOTHING, postponement_problem
 from deadhead.safety.marks import KeepMark, rejection_patch, written_rejection
 from deadhead.schema.fields import StepData
 from deadhead.schema.policy.owners import ExplainParams, PostponeParams
@@ -284,7 +284,7 @@ def _deletion_time(ctx: Context[StepData], resource: Resource, obj: Obj) -> str 
 def _describe_move(old_time: str | None, new_time: str | None) -> str:
     """Say how the time of the object's deletion has changed."""
     if new_time == old_time:
-        return f"that changes nothing, as it goes at {new_time}" if new_time else "it has no time to go"
+        return f"{CHANGES_NOTHING}, as it goes at {new_time}" if new_time else "it has no time to go"
     before = f"it was to go at {old_time}" if old_time else "it had no time to go"
     return f"{before}, and now goes at {new_time}" if new_time else f"{before}, and now has none"
 

@@ -12,6 +12,7 @@ from deadhead.kube.helm.releases import is_release
 from deadhead.kube.mark_keys import KEEP_UNTIL, RESTORED_FROM
 from deadhead.kube.objects import CLAIM, CRD, NAMESPACE, POD, Obj, Resource, controller, created_at, is_a, terminating
 from deadhead.kube.provenance import OUR_FIELD_MANAGER, FormerObject, managed_fields, restored_from
+from deadhead.operations.restore import FROM_A_BACKUP
 from deadhead.safety.contents import comes_with_a_namespace
 from deadhead.safety.managers import release_recorded_by
 from deadhead.safety.protection import EXPIRE
@@ -165,7 +166,7 @@ class Creator:
     def _origin_of(self, item: Item) -> str:
         if not item.root:
             return "made anew with no labels, because objects are restored into it and it has no backup"
-        origin = f"restored from the backup of {item.uid}"
+        origin = FROM_A_BACKUP + item.uid
         if item.root.lost_secrets and not item.went_along:
             origin += f", without {counted(item.root.lost_secrets, 'Secret')} that an earlier release did not save"
         return origin
