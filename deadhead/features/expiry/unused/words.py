@@ -36,6 +36,9 @@ _HYPHEN_AT_EDGE_OF_WORD = re.compile(rb"-(?: |(?<= -))")
 _GZIP_IN_BASE64 = "H4sI"
 """How any gzipped data starts once it is encoded in base64."""
 
+_STANDARD_FIELDS = {"kind", "metadata", "spec", "status", "data", "type", "immutable"}
+"""At the top of an object, these keys come from its schema. No user has chosen them, so they refer to nothing."""
+
 
 class _DefinitionSpec(TypedDict, total=False):
     conversion: Any
@@ -129,6 +132,8 @@ def field_naming(value: Any, name: str, path: str = "") -> str | None:
 
     if isinstance(value, dict):
         for key in value:
+            if not path and key in _STANDARD_FIELDS:
+                continue
             # A key of letters alone is a field's name: `configMap` is no mention of `config`.
             if name in key and (key == name or not key.isalpha()) and _mentions(key, name):
                 return path or str(key)
