@@ -182,3 +182,12 @@ def test_the_documented_examples_take_what_their_names_say(judge, rule, obj):
 
     assert result["rule"] == rule
     assert result["outcome"] == ("would-delete" if rule else "kept")
+
+
+@pytest.mark.parametrize("name", [name for name, rule in built_in_rules().items() if "since" in rule])
+def test_a_built_in_rule_says_in_words_from_when_it_counts(judge, name):
+    [taken, *_], _spared = CASES[name]
+
+    assert " from when it " in judge({"rules": [{"use": name}]}, taken)["reason"]
+    with_own_since = {"use": name, "since": f"timestamp('{LONG_AGO}')"}
+    assert "from the time that `since` gives" in judge({"rules": [with_own_since]}, taken)["reason"]

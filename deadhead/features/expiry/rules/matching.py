@@ -8,6 +8,7 @@ a condition and no `since` counts from when the object was first seen to match: 
 from collections.abc import Callable
 from dataclasses import replace
 from datetime import datetime
+from functools import cache
 
 from deadhead.base.cel import EvaluationError
 from deadhead.base.times import MINUTE, RFC_3339, format_duration, format_time, parse_time
@@ -23,11 +24,19 @@ from deadhead.kube.objects import Obj, Resource, labels
 from deadhead.kube.selectors import Selector
 from deadhead.safety.fields import unknown_field
 from deadhead.safety.safeguards import skipped_for_its_manager
-from deadhead.schema.policy.rules import NAMESPACE_OBJECT, Rule
+from deadhead.schema.policy.rules import NAMESPACE_OBJECT, Rule, built_in_rules
 from deadhead.schema.results import Blocker, Verdict
 
 RECHECK_BLOCKED = 10 * MINUTE
 """An object that could not be judged is looked at again after this many seconds."""
+
+_STARTS_OF_BUILT_IN_RULES = {
+    "finished-jobs": "when it finished",
+    "failed-pods": "when it ended",
+    "succeeded-pods": "when it ended",
+    "stale-leases": "when it ran out",
+}
+"""What each built-in rule's `since` gives, in words. Whoever writes `use` has never seen that key."""
 
 StandingOf = Callable[[Rule, Obj, Surroundings, float], Standing]
 """Says where an object stands among those of which a rule keeps the newest."""
@@ -193,4 +202,12 @@ def _describe_start(rule: Rule) -> str:
         return "when it was first seen dangling"
     if rule.counts_from_first_match:
         return "when it was first seen unreferenced" if rule.unused else "when it was first seen to match"
-    return "the time that `since` gives" if rule.since else "its creation"
+    if rule.since:
+        return _words_by_built_in_since().get(rule.since, "the time that `since` gives")
+    return "its creation"
+
+
+@cache
+def _words_by_built_in_since() -> dict[str, str]:
+    """Look the words up by the expression, since a rule with `use` may have a `since` of its own."""
+    return {built_in_rules()[name]["since"]: words for name, words in _STARTS_OF_BUILT_IN_RULES.items()}
