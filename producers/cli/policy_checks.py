@@ -12,6 +12,7 @@ from deadhead.schema.policy import Policy, load_policy
 from deadhead.schema.policy.teams import read_team
 from producers.cli.app import Format
 from producers.cli.output import note, print_json
+from producers.cli.policy_warnings import warnings_about_policy, warnings_about_rules
 from producers.doctor.files import file_problems
 
 
@@ -55,6 +56,8 @@ def _check_policy(policy: Policy, output: Format, allow_broken_teams: bool) -> N
             problems.append(f"{key}: {problem}")
     for remark in remarks:
         note(remark)
+    for warning in warnings_about_policy(policy):
+        note(f"Warning: {warning}.")
     for limit in retention.limits_of_long_retention(policy):
         note(f"Warning: {limit}. To be sure of it, {retention.REMEDY}.")
     if allow_broken_teams:
@@ -73,6 +76,8 @@ def _check_team(file: Path, owner: str, policy: Policy, output: Format) -> None:
     team = read_team(file, owner)
     if policy.files:
         team = policy.check_team(team)
+        for warning in warnings_about_rules(policy, team.rules_in_force):
+            note(f"Warning: {warning}.")
     else:
         team = team.checked(protect=None, has_cluster=lambda _name: True)
         note("There is no main policy at hand, so `allowKinds` and `clusters` are not checked: give --policy.")
