@@ -15,6 +15,7 @@ from typing import Any, Literal, get_args
 from pydantic import Field
 from pydantic.alias_generators import to_camel
 
+from deadhead.base.iterators import batched
 from deadhead.base.times import MINUTE, format_time
 from deadhead.kube.objects import SHOOT
 from deadhead.ledger import Ledger
@@ -42,6 +43,8 @@ GROUPS_IN_A_SUMMARY = 10
 """A summary has a line for this many of the largest groups, so that it fits into a chat message."""
 OVERDUE_AFTER = 10 * MINUTE
 """An object whose time has passed by this many seconds is no longer shown as upcoming."""
+VERDICTS_AT_ONCE = 500
+"""The object records for this many verdicts of dry runs are read together."""
 
 _STATUS_BY_TROUBLED_STATE: dict[ObjectState, Status] = {
     ObjectState.BLOCKED: "blocked",
@@ -189,9 +192,30 @@ def report(
         share = record.plan.savings if record.plan and record.dry_run else shares.get(record.place.uid, Savings())
         yield _row_from_object_record(record).with_savings(share, prices)
 
-    for verdict in ledger.dry_runs.newest_first(since):
-        if is_listed(row := _row_from_audit_record(verdict, "dry-run")):
-            yield row.with_savings(verdict.savings, prices)
+    yield from filter(is_listed, _rows_from_dry_runs(ledger, policy, since, prices))
+
+
+def _rows_from_dry_runs(
+    ledger: Ledger, policy: Policy | None, since: float, prices: Prices | None
+) -> Iterator[ReportRow]:
+    """Yield what dry runs would have deleted, unless a person or a real run has decided otherwise since."""
+    now = ledger.store.now()
+
+    @cache
+    def is_enforced_now(cluster: str, action: str, rule: str) -> bool:
+        return policy is not None and not policy.why_dry_run(cluster, ACTIONS[action].section, rule)
+
+    for verdicts in batched(ledger.dry_runs.newest_first(since), VERDICTS_AT_ONCE):
+        records = ledger.objects.get_all({verdict.uid for verdict in verdicts if verdict.uid})
+        for verdict in verdicts:
+            row = _row_from_audit_record(verdict, "dry-run").with_savings(verdict.savings, prices)
+            record = records.get(verdict.uid or "")
+            if record and record.state:
+                if record.dry_run and not record.rejection and (record.due or 0) <= now:
+                    yield row
+            elif not is_enforced_now(verdict.cluster, verdict.action, verdict.rule):
+                # The ledger cannot tell whether the object has gone by itself, or is kept now.
+                yield row.model_copy(update={"reason": f"no longer listed as due; in the dry run: {row.reason}"})
 
 
 def _still_there(ledger: Ledger) -> set[str]:
