@@ -46,7 +46,7 @@ def approve(
     def audit_record(record: ObjectRecord) -> AuditRecord:
         return record_of_operator_act(by, "approve", reason or record.reason, **record.about().identifying_fields())
 
-    wanted_state = "waiting for approval: see `deadhead objects`"
+    wanted_state = "waiting for approval"
     shown_versions = _resolve_subjects(ledger, subjects, visible, _can_be_approved, wanted_state)
     records = _store_decision(ledger, shown_versions, _can_be_approved, add_approval, audit_record)
     for record in records:
@@ -73,7 +73,7 @@ def reject(
     def audit_record(record: ObjectRecord) -> AuditRecord:
         return record_of_operator_act(by, "reject", reason, **record.about().identifying_fields())
 
-    wanted_state = "waiting to be deleted: see `deadhead objects`"
+    wanted_state = "waiting to be deleted"
     shown_versions = _resolve_subjects(ledger, subjects, visible, _can_be_rejected, wanted_state)
     records = _store_decision(ledger, shown_versions, _can_be_rejected, add_rejection, audit_record)
     entries = _priced_entries(ledger, records)
@@ -120,10 +120,13 @@ def _resolve_subjects(
     shown_versions = {}
     for subject in subjects:
         candidates = objects.records_matching(ledger, subject, visible)
+        advice = "see `deadhead objects`"
+        if candidates and all(record.dry_run for record in candidates):
+            advice = "it is only in a dry run, and no approval is asked for until its rule enforces"
         # With a version, a record in another state stays a candidate, so that the person is told what has changed.
         if subject.version is None:
             candidates = [record for record in candidates if can_be_decided(record)]
-        record = objects.choose_one(subject, candidates, wanted_state)
+        record = objects.choose_one(subject, candidates, f"{wanted_state}: {advice}")
         shown_versions[record.place.uid] = subject.version
     return shown_versions
 

@@ -32,7 +32,7 @@ DETAILS_INDENT = 4
 """The columns by which an entry's details are indented."""
 
 NO_TERMINAL = "nothing was written: without a terminal to ask at, give --yes"
-DRY_RUN_MODE = "Dry run: nothing was written. Set `mode: enforce` in the policy to act."
+DRY_RUN_MODE = "Dry run: nothing was written. Set `mode: enforce` at the top of the policy to act."
 
 OUTCOME_COLOURS = {
     Outcome.DELETED: "green",

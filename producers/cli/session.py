@@ -28,6 +28,7 @@ from deadhead.schema.events import Event
 from deadhead.schema.results import Result
 from producers.cli.connection import open_ledger, sender_name
 from producers.cli.fleet import progress
+from producers.cli.modes import note_where_it_writes
 from producers.cli.output import DRY_RUN_MODE, note
 from producers.cli.temporary_worker import TemporaryWorker
 
@@ -98,9 +99,9 @@ class Session:
     def run(self, events: Sequence[Event], timeout: float) -> WorkReport:
         """Send the events, and wait for them. A cluster that cannot be reached is an error, and the others go on."""
         events, connection_errors = self._prepare(events)
-        self._note_modes(events)
         if events and not self._temporary_worker:
             self._ensure_a_worker()
+        self._note_modes(events)
 
         worker_process = self._temporary_worker.process if self._temporary_worker else None
         try:
@@ -194,9 +195,8 @@ class Session:
 
     def _note_modes(self, events: list[Event]) -> None:
         """Name the clusters that will be written to, and say where an enforcing policy makes an exception."""
-        enforced = [event for event in events if not event.dry_run]
-        for name in _cluster_names(enforced):
-            note(f"Enforcing on {self._snapshot.cluster(name).describe_target()}")
+        workers_policies = [self._policy] if self._temporary_worker else self.ledger.policies.in_use(self._policy)
+        note_where_it_writes(self._snapshot, events, workers_policies)
 
         if not self._policy.enforcing:
             return

@@ -1,10 +1,12 @@
 """`deadhead plan` and `deadhead run` as real processes: with regular workers, a temporary one, or the private Redis."""
 
+import os
 import stat
+import subprocess
 
 import pytest
 
-from deadhead.base.processes import wait_for
+from deadhead.base.processes import python, wait_for
 from deadhead.base.times import HOUR
 from deadhead.kube.objects import POD
 from deadhead.sandbox.admin import EVICTED
@@ -169,3 +171,19 @@ def test_a_local_pause_is_refused_where_another_redis_is_named(system):
 
     assert system.cli("pause", "--local").status == BAD_INPUT
     assert not system.ledger.pauses.reasons()
+
+
+def test_a_temporary_workers_log_stays_off_a_terminal_and_reaches_a_pipe(system, admin, namespace):
+    system.policy(pods={})
+    admin.pod(namespace, "first", EVICTED)
+    screen, terminal = os.openpty()
+    with os.fdopen(screen, "rb", buffering=0) as screen_file, os.fdopen(terminal, "wb"):
+        subprocess.run(python("producers", "run"), env=os.environ | system.env, stderr=terminal, check=True)
+        shown = screen_file.read(2**16).decode()
+    admin.pod(namespace, "second", EVICTED)
+
+    piped = system.cli("run")
+
+    assert "Enforcing on" in shown
+    assert "audit" not in shown and "worker ready" not in shown
+    assert '"event":"audit"' in piped.stderr

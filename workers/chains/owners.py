@@ -51,6 +51,8 @@ def postpone(ctx: Context[StepData]) -> Next:
         policy_is_in_dry_run = denial.result.outcome is not Outcome.HELD and not ctx.event.dry_run
         if policy_is_in_dry_run:
             ctx.postponements.settle(ctx.event)
+        if denial.result.outcome is Outcome.DONE:
+            denial.result = denial.result.model_copy(update={"reason": _describe_dry_run(ctx, denial.result.reason)})
         raise
     if not ctx.event.dry_run:
         is_written = done.result and done.result.outcome is Outcome.DONE
@@ -166,6 +168,14 @@ def _write_postponement(ctx: Context[StepData]) -> Done:
 
     result = ctx.result(obj, Outcome.DONE, f"{change.reason}; {_describe_move(old_time, new_time)}")
     return Done(result.model_copy(update={"due": new_time}))
+
+
+def _describe_dry_run(ctx: Context[StepData], reason: str) -> str:
+    """Say first that nothing has changed, as the outcome of a dry run is `done` too."""
+    what = "its postponement is not cancelled" if ctx.params(PostponeParams).cancel else "it is not postponed"
+    if setting := ctx.snapshot.why_dry_run(ctx.job.cluster):
+        what += f", as {setting}: ask again once the policy enforces"
+    return f"dry run: {what} ({reason.removeprefix('dry run: ')})"
 
 
 def _read_any_revision(ctx: Context[StepData]) -> Obj | Done:

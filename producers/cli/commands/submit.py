@@ -23,6 +23,7 @@ from producers.cli.app import (
 
 if TYPE_CHECKING:
     from deadhead.client.submission import Submission
+    from deadhead.fleet.snapshot import Snapshot
     from deadhead.ledger import Ledger
 
 
@@ -73,9 +74,13 @@ def submit(
     }
     fields = _read_event_file(file) if file else {}
     fields = fields | {key: value for key, value in flags.items() if value is not None}
-    submission = _apply_local_policy(Submission.read(fields))
+    submission, snapshot = _apply_local_policy(Submission.read(fields))
 
     with open_ledger() as ledger:
+        if snapshot:
+            from producers.cli.modes import note_where_it_writes
+
+            note_where_it_writes(snapshot, [submission.event], ledger.policies.in_use(snapshot.policy))
         event_id = submission.send(ledger, sender_name(), fresh=wait)
         has_regular_workers = bool(ledger.processes.policies())
         if not has_regular_workers:
@@ -145,10 +150,11 @@ def _single_mapping(documents: list[Any], source: str) -> dict[str, Any]:
     return documents[0].value
 
 
-def _apply_local_policy(submission: "Submission") -> "Submission":
+def _apply_local_policy(submission: "Submission") -> tuple["Submission", "Snapshot | None"]:
     """Give the event its cluster, that cluster's fingerprint and its mode, by the user's own policy.
 
     Every other command does that too. But `submit` also works with no policy, and then sends the event as it is.
+    Return the policy's snapshot beside the event, if there is a policy.
     """
     from deadhead.base.settings import Settings
     from deadhead.schema.policy import DEFAULT_FILE, load_policy
@@ -156,7 +162,7 @@ def _apply_local_policy(submission: "Submission") -> "Submission":
 
     has_policy = Settings().policy or DEFAULT_FILE.exists()
     if not has_policy:
-        return submission
+        return submission, None
 
     # These bring in the Kubernetes client, which only a user with a policy needs.
     from deadhead.operations.clusters import find_twins
@@ -165,7 +171,7 @@ def _apply_local_policy(submission: "Submission") -> "Submission":
     policy = load_policy()
     submission = submission.with_cluster(policy)
     if not policy.enforcing:
-        note("Dry run: nothing will be written. Set `mode: enforce` in the policy to act.")
+        note("Dry run: nothing will be written. Set `mode: enforce` at the top of the policy to act.")
 
     snapshot = load_snapshot(policy)
     event = submission.event
@@ -177,6 +183,4 @@ def _apply_local_policy(submission: "Submission") -> "Submission":
         note(f"Dry run: nothing will be written, as {dry_run_reason}.")
 
     dry_run = event.dry_run or bool(dry_run_reason)
-    if not dry_run:
-        note(f"Enforcing on {cluster.describe_target()}")
-    return submission.with_fields(fingerprint=cluster.fingerprint(), dry_run=dry_run)
+    return submission.with_fields(fingerprint=cluster.fingerprint(), dry_run=dry_run), snapshot
