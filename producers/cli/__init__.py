@@ -26,7 +26,7 @@ import signal
 import sys
 from typing import NoReturn
 
-from deadhead.base.errors import DeadheadError, InvalidInput
+from deadhead.base.errors import DeadheadError, InvalidInput, Transient
 from deadhead.base.text import printable
 from producers.cli import commands
 from producers.cli.app import app
@@ -61,8 +61,19 @@ def main() -> None:
     try:
         app(prog_name="deadhead")
     except DeadheadError as error:
-        print(f"deadhead: {printable(error)}", file=sys.stderr)
+        print(f"deadhead: {printable(_with_remedy(error))}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InvalidInput) else 1)
+
+
+def _with_remedy(error: DeadheadError) -> str:
+    """Word an error for the user. An outage of Redis keeps its remedy apart from its message."""
+    if not isinstance(error, Transient):
+        return str(error)
+    from deadhead.ledger.outages import Outage  # This brings in the Redis client, which many commands do without.
+
+    if isinstance(error, Outage) and error.remedy:
+        return f"{str(error).rstrip('.')}: {error.remedy}"
+    return str(error)
 
 
 def _exit_on_signal(signal_number: int, _frame: object) -> NoReturn:

@@ -8,6 +8,7 @@ from typing import NoReturn
 import typer
 
 from deadhead.base.errors import InvalidInput
+from deadhead.base.text import shorten
 from deadhead.base.times import DAY, format_time, parse_duration, parse_time
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.operations.comparison import compare
@@ -16,7 +17,7 @@ from deadhead.operations.plan import plan
 from deadhead.operations.plan_savings import total_of_plan
 from deadhead.schema.fields import LATEST_TIME
 from deadhead.schema.policy import Policy, load_policy
-from deadhead.schema.results import exit_status
+from deadhead.schema.results import Result, exit_status
 from deadhead.schema.savings import SavingsTotal
 from producers.cli.app import PlanFormat
 from producers.cli.fleet import load_snapshot, note_absent_clusters, note_hidden_secrets, optional_ledger, progress
@@ -61,6 +62,8 @@ def show_plan(cluster: str | None, selector: str | None, at_text: str | None, ou
     else:
         _note_assumptions(at)
         print_results(results, errors, with_due=bool(at), totals=describe_total(total))
+        if not (at or errors):
+            _note_rules_without_results(snapshot, cluster, results)
     raise typer.Exit(exit_status(results, errors))
 
 
@@ -134,6 +137,21 @@ def _totals_json(total: SavingsTotal) -> dict[str, object]:
 
 def _time_key(at: float | None) -> dict[str, str]:
     return {"at": format_time(at)} if at else {}
+
+
+def _note_rules_without_results(snapshot: Snapshot, only: str | None, results: list[Result]) -> None:
+    """Name the rules that nothing in the plan comes from, as a misspelt namespace or selector shows in no other way."""
+    deciding = {result.rule for result in results}
+    clusters = snapshot.select_clusters(only)
+    rules = {rule.name: rule for cluster in clusters for rule in snapshot.policy.rules_on(cluster.name)}
+    names = [name for name in rules if name not in deciding]
+    if not names:
+        return
+    # A rule may also match objects that another rule or a protection decides, or that are among its newest.
+    may_have_matched = results or any(rules[name].keep_newest for name in names)
+    finding = "No result comes from" if may_have_matched else "No object has matched"
+    subject = "the rule" if len(names) == 1 else "the rules"
+    note(f"{finding} {subject} {shorten(', '.join(names), 300)}. `deadhead explain KIND/NAME` says why for one object.")
 
 
 def _note_assumptions(at: float | None) -> None:

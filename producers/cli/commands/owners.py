@@ -1,11 +1,13 @@
 """The commands `postpone`, `approve` and `reject`, by which people decide on a deletion that lies ahead."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from deadhead.base.errors import DeadheadError, InvalidInput
+from deadhead.base.errors import DeadheadError, InvalidInput, NotFound
 from deadhead.base.text import printable
 from producers.cli.app import (
     DEFAULT_TIMEOUT,
@@ -26,6 +28,7 @@ if TYPE_CHECKING:
 
 WRITE_TIMEOUT = 15
 """The seconds that `reject` waits for a worker to write the rejection on its object. The rejection holds regardless."""
+BARE_NAME_HINT = "A bare name means a shoot. Write any other object as KIND/NAME, such as namespace/preview-12."
 
 Names = Annotated[list[str], typer.Argument(metavar="KIND/NAME...", help="A bare name is that of a shoot.")]
 Uid = Annotated[str | None, typer.Option("--uid", help="Refuse unless the object has this UID.")]
@@ -64,11 +67,13 @@ def postpone(
         raise InvalidInput("give exactly one of --for, --until and --cancel")
 
     # A postponement is a mark on the object, so it takes a worker to write it.
-    with open_session(snapshot) as session:
+    with open_session(snapshot) as session, _explaining_bare_names([name]):
         event = postponement_event(session.ledger, snapshot.policy, subject, Delay(length, until, cancel, reason))
         report = session.run([event], timeout)
     if not snapshot.policy.enforcing:
         note(DRY_RUN_MODE)
+    if "/" not in name and any(result.outcome == "failed" for result in report.results):
+        note(BARE_NAME_HINT)
     exit_with_results(report.results, report.errors, output)
 
 
@@ -86,7 +91,7 @@ def approve(
     from producers.cli.connection import open_ledger, sender_name
     from producers.cli.views.holds import note_if_no_worker, note_remaining_holds
 
-    with open_ledger() as ledger:
+    with open_ledger() as ledger, _explaining_bare_names(name):
         subjects = _parse_subjects(name, namespace, cluster, uid, version)
         for entry in approvals.approve(ledger, sender_name(), subjects, reason):
             print(printable(f"Approved {entry.subject} ({entry.uid}). It is checked again first."))
@@ -107,7 +112,7 @@ def reject(
     from deadhead.operations import approvals
     from producers.cli.connection import open_ledger, sender_name
 
-    with open_ledger() as ledger:
+    with open_ledger() as ledger, _explaining_bare_names(name):
         subjects = _parse_subjects(name, namespace, cluster, uid, version)
         rejected = approvals.reject(ledger, sender_name(), subjects, reason)
         for entry in rejected:
@@ -139,6 +144,17 @@ def _write_rejections(ledger: "Ledger", events: list["Event"]) -> None:
 
     if problems:
         note(f"The rejection holds, but is not written on the object yet: {problems[0]}")
+
+
+@contextmanager
+def _explaining_bare_names(names: list[str]) -> Iterator[None]:
+    """Say what a bare name means if an object is not found, as the user may have forgotten its kind."""
+    try:
+        yield
+    except NotFound as error:
+        if all("/" in name for name in names):
+            raise
+        raise NotFound(f"{error}. {BARE_NAME_HINT}") from None
 
 
 def _parse_subjects(
