@@ -27,7 +27,7 @@ demo: .venv/.has-sandbox bytecode
 
 # The pure rules, and the ledger on fakeredis. These start no server, and so fetch none.
 unit: install
-	$(BIN)/pytest -n 2 -q tests/unit tests/ledger -m 'not real_redis'
+	$(BIN)/pytest -n 2 -q -rfEs tests/unit tests/ledger -m 'not real_redis'
 
 # The unit tests come last, because their short files keep every core busy to the end.
 test: install bytecode

@@ -139,7 +139,8 @@ def _running_deadhead(stage: DemoStage, api_port: int | None = None) -> Iterator
 
 
 def _print_how_to_connect(stage: DemoStage, supervisor: Supervisor) -> None:
-    tools_path = f"{Path(sys.executable).parent}:{find_binary('kubectl').parent}"
+    programs = [Path(sys.executable), find_binary("kubectl"), find_binary("helm")]
+    tools_path = ":".join(dict.fromkeys(str(program.parent) for program in programs))
     print(f"\nFlower: {supervisor.flower_url}\nLogs:   {stage.folder}\n")
     for line in supervisor.describe_logins():
         print(line)
