@@ -10,7 +10,7 @@ from deadhead.kube.objects import Obj
 from deadhead.ledger.audit import AuditRecord
 from deadhead.ledger.breakers import NO_OWNER, Breaker
 from deadhead.ledger.limits import Charge
-from deadhead.ledger.queue.job import Job
+from deadhead.ledger.queue.job import Job, JobKind
 from deadhead.safety.decision import Decision
 from deadhead.safety.protection import budget_of
 from deadhead.safety.wording import describe_dependents
@@ -47,7 +47,8 @@ def audit_record_of(
         sender=job.origin.sender,
         approver=decision.approver if decision else None,
         job=job.id,
-        action=job.event.action,
+        # A job that sends messages has only borrowed its action, and one message can be about several.
+        action="" if job.kind is JobKind.BACKGROUND else job.event.action,
         verb=write.verb,
         cluster=write.cluster.name,
         kind=write.obj["kind"],

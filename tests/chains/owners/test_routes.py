@@ -18,6 +18,7 @@ from deadhead.ledger.queue.job import State
 from deadhead.sandbox.admin import in_parallel
 from deadhead.sandbox.garden import plant_shoot
 from deadhead.sandbox.web import Reply
+from producers.api.callers import Grant
 from tests.message_services import MailServer
 from tests.proxy import status_reply
 from tests.receivers import OWNERS
@@ -287,6 +288,20 @@ class TestMessages:
         # Only the earliest time of each message is checked, since a busy machine can only make a message later.
         for number, arrival_time in enumerate(hooks.arrival_times):
             assert arrival_time - began >= number * seconds_between_messages
+
+    def test_one_is_audited_under_no_action(self, system, hooks, rule, plant, sweep):
+        plant("a")
+        system.serve(rules=[rule()], notify={"routes": [hooks.route("all")]})
+
+        sweep()
+        hooks.awaited("all", "deleted")
+
+        [record] = [record for record in system.audit() if record.verb == "notify"]
+        assert record.action == ""
+        for action in ("shoot.retire", "object.expire"):
+            assert not Grant(actions=frozenset({action})).covers(record.action, record)
+        assert Grant().covers(record.action, record)
+        assert "notify" in system.cli("audit").stdout
 
     def test_a_dry_run_sends_none(self, system, hooks, rule, plant, sweep):
         plant("a")
