@@ -312,13 +312,11 @@ class Watcher:
             return
 
         for reflector in self.reflectors:
-            if reflector.watch.triggers_discovery:
-                continue
             if not (data_may_be_lost or _decide_differently(new_policy, old_policy, reflector)):
                 continue
             # A reflector's keys go by this watcher's policy, and tell nothing about what another policy would find.
             if reflector.is_worth_a_sweep or _decide_differently(new_policy, own_policy, reflector):
-                await self.publisher.send(reflector.watch.sweep)
+                await reflector.send_sweep()
 
     async def _sweep_for_parked_jobs(self) -> None:
         """Sweep wherever a job is parked. Its work is overdue, but no watch shows that."""
@@ -332,7 +330,7 @@ class Watcher:
         for reflector in self.reflectors:
             sweep = reflector.watch.sweep
             if (sweep.cluster, sweep.action) in parked and reflector.is_worth_a_sweep and not reflector.problem:
-                await self.publisher.send(sweep)
+                await reflector.send_sweep()
 
     async def _report_status(self) -> None:
         """Tell the ledger how the watches and the clusters are doing, and check the clusters that are in doubt."""

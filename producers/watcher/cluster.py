@@ -144,7 +144,7 @@ class ClusterWatcher:
             with suppress(DeadheadError):  # Redis is away, so try again.
                 for reflector in self.reflectors:
                     if reflector.is_worth_a_sweep:
-                        await self._publisher.send(reflector.watch.sweep)
+                        await reflector.send_sweep()
                 return
 
     def _reconcile(self) -> None:

@@ -85,6 +85,11 @@ class Reflector(BaseReflector):
         """Whether a sweep could find work. Where a cluster has many such watches, it takes an object of interest."""
         return bool(self._known) or not self.watch.is_one_of_many
 
+    async def send_sweep(self) -> None:
+        """Ask the workers to look at all of the watch's objects. A watch that only follows the kinds has none."""
+        if not self.watch.triggers_discovery:
+            await self._publisher.send(self.watch.sweep)
+
     def stop(self) -> None:
         """Cancel the watch, without waiting for its task to end."""
         self.task.cancel()
@@ -104,7 +109,7 @@ class Reflector(BaseReflector):
             await asyncio.sleep(period)
             with suppress(DeadheadError):  # The next period makes up for a sweep that could not be sent.
                 if self.is_worth_a_sweep:
-                    await self._publisher.send(self.watch.sweep)
+                    await self.send_sweep()
 
     # Listing
 
@@ -127,7 +132,7 @@ class Reflector(BaseReflector):
         if watch.witness_name and self._version and not self.unbroken_since:
             self.unbroken_since = await self._publisher.now()
         if listed or not watch.is_one_of_many:
-            await self._publisher.send(watch.sweep)
+            await self.send_sweep()
 
         self._known = listed
         self._has_listed = True

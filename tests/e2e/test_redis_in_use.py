@@ -228,7 +228,7 @@ def test_a_command_that_needs_a_worker_of_its_own_names_the_missing_channels_in_
 
     command = system.cli("run")
 
-    [_mode_and_cluster, line] = command.stderr.splitlines()
+    [line] = command.stderr.splitlines()
     assert command.status == 1
     assert "its user lacks the ACL rules `&/0.deadhead.pidbox" in line
 

@@ -97,6 +97,19 @@ class TestTheFirstRelease:
         assert len(ledger.manifests.get(jobs["shop"].event.params["manifests"])) == 1
 
 
+def test_the_events_that_only_woke_a_timetable_leave_the_stream_and_no_others(ledger, redis, load_sample):
+    load_sample(SECOND_RELEASE)
+    waiting = ledger.stream.backlog()
+    for params in ('{"due":true}', '{"kind":"ConfigMap"}') * 150:
+        event = f'{{"action":"object.expire","cluster":"default","params":{params}}}'
+        redis.xadd(keys.EVENTS, {"json": event, "sender": "watcher"})
+
+    migrate(ledger)
+
+    assert ledger.stream.backlog() == waiting + 150
+    assert "due" not in str(redis.xrange(keys.EVENTS))
+
+
 class TestEveryKindOfState:
     """Both samples show the state that `leave_every_kind_of_state` in tests/e2e/test_upgrade.py builds up."""
 

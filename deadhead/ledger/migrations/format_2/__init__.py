@@ -18,12 +18,13 @@ from deadhead.ledger import Ledger, keys
 from deadhead.ledger.lua import script
 from deadhead.ledger.migrations.format_2.jobs import migrate_jobs
 from deadhead.ledger.migrations.format_2.objects import migrate_objects
-from deadhead.ledger.migrations.format_2.old_keys import OldKeys, old
+from deadhead.ledger.migrations.format_2.old_keys import CHUNK_SIZE, OldKeys, old
 from deadhead.ledger.pauses import Pause
 from deadhead.ledger.processes import SILENT_AFTER
-from deadhead.ledger.queue.job import OPEN_LIFETIME
+from deadhead.ledger.queue.job import OPEN_LIFETIME, WATCHER
 
 _HEARTBEAT_HASHES = ("workers", "processes", "watchers")
+_TIMETABLE_PARAMS = '"params":{"due":true}'
 _OBSOLETE_PATTERNS = ("upcoming-by*", "upcoming-seen:*", "due:*", "jobs:*", "line:*", "bell:*")
 """Format 1's indexes, which hold nothing that its other keys do not."""
 _OBSOLETE_KEYS = (*_HEARTBEAT_HASHES, "running", "clocks", "rejection-reasons", "pause-ends")
@@ -37,6 +38,7 @@ def migrate(ledger: Ledger, before_each_chunk: Callable[[], None]) -> None:
     _migrate_pauses(ledger, stored)
     _migrate_event_scopes(ledger, stored)
     _migrate_requests(ledger, stored)
+    _drop_timetable_events(ledger, before_each_chunk)
     # The records come first, because a job that only waits is dropped if its object has a record.
     migrate_objects(ledger, stored)
     migrate_jobs(ledger, stored)
@@ -101,3 +103,14 @@ def _migrate_requests(ledger: Ledger, stored: OldKeys) -> None:
             target = key.removeprefix(old("latest", ""))
             desired_state = orjson.dumps({"number": int(number), "digest": ""})
             redis.set(keys.DESIRED.of(target), desired_state, ex=2 * OPEN_LIFETIME, nx=True)
+
+
+def _drop_timetable_events(ledger: Ledger, before_each_chunk: Callable[[], None]) -> None:
+    """Take the events that only woke a timetable's job off the stream. Workers would make dead letters of them."""
+    start = "-"
+    while entries := ledger.store.redis.xrange(keys.EVENTS, start, count=CHUNK_SIZE):
+        before_each_chunk()
+        for entry_id, fields in entries:
+            if fields.get("sender") == WATCHER and _TIMETABLE_PARAMS in fields.get("json", ""):
+                ledger.stream.acknowledge(entry_id)
+            start = f"({entry_id}"
