@@ -6,6 +6,7 @@ from typing import Any
 import orjson
 
 from deadhead.ledger import keys
+from deadhead.ledger.connection import Pipeline
 from deadhead.ledger.keys import Key
 from deadhead.ledger.store import Store
 
@@ -17,8 +18,10 @@ class BlobStore:
         self._redis = store.redis
         self._family = family
 
-    def put(self, name: str, value: object, keep_for: float) -> None:
-        self._redis.set(self._family.of(name), orjson.dumps(value), ex=math.ceil(keep_for))
+    def put(self, name: str, value: object, keep_for: float, pipe: Pipeline | None = None) -> None:
+        """Store a value. With `pipe`, it is stored in that transaction."""
+        commands = self._redis if pipe is None else pipe
+        commands.set(self._family.of(name), orjson.dumps(value), ex=math.ceil(keep_for))
 
     def get(self, name: str) -> Any:
         """Return the value, or None if there is none."""
@@ -30,8 +33,9 @@ class BlobStore:
         prefix = self._family.of("")
         return {key.removeprefix(prefix) for key in self._redis.scan_iter(f"{prefix}*", count=5000)}
 
-    def drop(self, *names: str) -> None:
-        self._redis.delete(*(self._family.of(name) for name in names))
+    def drop(self, *names: str, pipe: Pipeline | None = None) -> None:
+        commands = self._redis if pipe is None else pipe
+        commands.delete(*(self._family.of(name) for name in names))
 
 
 def share_of_redis(store: Store, megabytes: int) -> int:

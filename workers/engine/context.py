@@ -9,6 +9,7 @@ rests instead, and waits with the object. Several methods here choose between th
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Generic, TypeVar
 
@@ -19,6 +20,7 @@ from deadhead.kube.objects import Obj, Resource, cache_key
 from deadhead.ledger import Ledger
 from deadhead.ledger.queue.job import Job
 from deadhead.ledger.queue.requests import Request
+from deadhead.ledger.queue.transaction import Transaction
 from deadhead.ledger.results import Findings
 from deadhead.monitoring.labels import labels_to_carry
 from deadhead.operations.explain import Explanation, explain, forecast_by_rules
@@ -110,6 +112,13 @@ class Context(Generic[Data_co]):
     def params(self, model: type[Params]) -> Params:
         """Parse the event's `params`. Raise InvalidInput if they do not fit the model."""
         return validate(model, self.event.params, "params")
+
+    def write_under_lease(self, write: Callable[[Transaction], None]) -> None:
+        """Write to the ledger only if the job is still this worker's. Raise LeaseLost if it is not.
+
+        A worker that was frozen must not put what it knew over what the job's next worker has stored since.
+        """
+        self._ledger.jobs.write_under_lease(self.job, write)
 
     # Reading and judging
 

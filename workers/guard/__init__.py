@@ -23,7 +23,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Self, TypeVar
 
-from deadhead.base.errors import Conflict, DeadheadError, Gone, OutdatedDecision, Permanent
+from deadhead.base.errors import Conflict, DeadheadError, Gone, LeaseLost, OutdatedDecision, Permanent
 from deadhead.base.logs import log
 from deadhead.fleet.owners import owner_if_known
 from deadhead.fleet.redaction import redact_refusal
@@ -357,13 +357,14 @@ class Guard(Checks):
             if write.decision and time.monotonic() > write.decision.good_until:
                 raise OutdatedDecision("its evidence has grown too old")
             reply = redact_refusal(call, write.obj, write.cluster)
-        except (Permanent, Conflict, Gone) as refusal:
+        except (Permanent, Conflict, Gone, LeaseLost) as refusal:
             # The write has certainly not happened, so its charge is refunded.
             if charge:
                 # A deletion that was prepared keeps its place in the budget when the object has merely changed.
                 keeps_its_place = isinstance(refusal, Conflict) and self._job.event.spec.undoable and charge.deletes
                 self._ledger.limits.refund(charge, permit.admission, release=not keeps_its_place)
-            self._permits.conclude(permit, f"refused: {refusal}")
+            cause = "its job is no longer this worker's" if isinstance(refusal, LeaseLost) else refusal
+            self._permits.conclude(permit, f"refused: {cause}")
             raise
         except DeadheadError as error:
             # The write may have happened, so its charge stands.

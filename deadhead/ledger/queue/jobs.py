@@ -199,6 +199,17 @@ class Jobs(Storage):
 
         self.change(job, extend)
 
+    def write_under_lease(self, running: Job, write: Callable[[Transaction], None]) -> None:
+        """Make a step's writes, and extend its lease. If that lease has ended, write nothing and raise LeaseLost."""
+
+        def write_if_leased(change: Change) -> None:
+            if change.job.lease.claim != running.lease.claim:
+                raise LeaseLost(running.id)
+            change.job.due = change.now + LEASE
+            write(change.pipe)
+
+        self.change_from_cache(running.id, write_if_leased)
+
     def end_step(self, ran: Job, findings: Findings, move: Callable[[Change], None]) -> Job:
         """Store the outcome of a step, and return the job as it is afterwards.
 

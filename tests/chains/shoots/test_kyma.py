@@ -1,5 +1,6 @@
 """`shoot.retire` through Kyma's stand-ins: each route, its failures, and what holds or stops it half-way."""
 
+import threading
 from types import SimpleNamespace
 
 import pytest
@@ -28,6 +29,7 @@ from deadhead.schema.policy import load_policy
 from tests.harness import outcomes
 from tests.holds import lift_pauses
 from tests.proxy import status_reply
+from workers.chains.shoots import kyma as kyma_steps
 
 ATTEMPTS = 3
 QUICK_RETRIES = {
@@ -334,6 +336,36 @@ def test_a_deprovisioning_whose_answer_is_lost_counts_as_a_deletion(system, admi
     system.worker()
 
     assert outcomes(system.do("shoot.retire", namespace=namespace, name="lost")) == {"lost": "deleted"}
+
+
+def test_a_worker_that_thaws_with_a_permit_overwrites_nothing(system, namespace, broker, configure, plant, monkeypatch):
+    shoot = plant("frozen", annotations={HANG_ANNOTATION: "true"})
+    broker.add(shoot)
+    store = kyma_steps._store_as_asked_now
+    has_thawed = threading.Event()
+
+    def lose_the_lease_before_the_first_call(ctx, deprovisioning):
+        monkeypatch.setattr(kyma_steps, "_store_as_asked_now", store)
+        system.ledger.jobs.change(ctx.job.id, lambda change: change.job.wait(State.QUEUED, change.now))
+        wait_for(lambda: (stored := kyma_steps.load_deprovisioning(ctx)) and stored.begun, "the job's next run")
+        try:
+            store(ctx, deprovisioning)
+        finally:
+            has_thawed.set()
+
+    monkeypatch.setattr(kyma_steps, "_store_as_asked_now", lose_the_lease_before_the_first_call)
+    configure()
+    system.worker()
+    system.worker()
+
+    system.send("shoot.retire", namespace=namespace, name="frozen")
+
+    assert has_thawed.wait(60)
+    wait_for(lambda: all(record.result for record in system.audit()), "both attempts to end")
+    assert [record.result.partition(":")[0] for record in system.audit()] == ["refused", "accepted"]
+    assert deletions(broker) == ["instance-frozen"]
+    [target] = system.ledger.blobs.operations.get(shoot["metadata"]["uid"])["targets"]
+    assert target["operation"]
 
 
 @pytest.fixture

@@ -50,13 +50,15 @@ def load_deprovisioning(ctx: Context[Retirement], uid: str | None = None) -> Dep
 def drop_deprovisioning(ctx: Context[Retirement], deprovisioning: Deprovisioning) -> None:
     """Forget a deprovisioning, so that the next pass chooses a route afresh. A dry run changes nothing."""
     if not ctx.guard.dry_run:
-        ctx.blobs.operations.drop(deprovisioning.shoot["metadata"]["uid"])
+        uid = deprovisioning.shoot["metadata"]["uid"]
+        ctx.write_under_lease(lambda pipe: ctx.blobs.operations.drop(uid, pipe=pipe))
 
 
 def _store(ctx: Context[Retirement], deprovisioning: Deprovisioning) -> None:
     if not ctx.guard.dry_run:
         uid = deprovisioning.shoot["metadata"]["uid"]
-        ctx.blobs.operations.put(uid, deprovisioning.model_dump(mode="json"), OPEN_LIFETIME)
+        stored = deprovisioning.model_dump(mode="json")
+        ctx.write_under_lease(partial(ctx.blobs.operations.put, uid, stored, OPEN_LIFETIME))
 
 
 def _store_as_asked_now(ctx: Context[Retirement], deprovisioning: Deprovisioning) -> None:
