@@ -253,7 +253,8 @@ class World:
         entries = [fields for _, fields in self.ledger.store.redis.xrange("deadhead:audit")]
         # An entry without `json` is the result of an earlier record.
         records = [json.loads(fields["json"]) for fields in [*self.wiped_audit, *entries] if "json" in fields]
-        recorded = Counter(record["name"] for record in records if record["verb"] in ("delete", "deprovision"))
+        deleting_verbs = ("delete", "force-delete", "deprovision")
+        recorded = Counter(record["name"] for record in records if record["verb"] in deleting_verbs)
 
         made = Counter(name for verb, _, name in writes if verb == "delete")
         for subject in operations.elements():
