@@ -30,6 +30,8 @@ from tests.monitoring import answers
 from tests.receivers import OWNERS, Hooks
 
 MINUTES = 20
+OBJECTS_PER_SECOND = 5
+"""How many objects `_churn` makes."""
 PROJECT = "garden-dev"
 SHOP = "shop"
 POLICY = {
@@ -74,7 +76,11 @@ def main() -> None:
                 wait_for(lambda: not _objects_left(plane.admin), "everything to go", 60, interval=1)
             for name in _objects_left(plane.admin):
                 print(f"MISSED {name} is left: {system.cli('explain', name, '-n', SHOP).stdout}")
-            print(f"  {len(hooks.notices(SHOP, 'deleted')):,} deletions were announced")
+            planted = MINUTES * 60 * OBJECTS_PER_SECOND
+            with suppress(Transient):  # Notices gather for a second before they are sent.
+                wait_for(lambda: len(hooks.notices(SHOP, "deleted")) >= planted, "the last notices")
+            unannounced = planted - len(hooks.notices(SHOP, "deleted"))
+            report_target(f"deletions that were not announced, of {planted:,}", unannounced, at_most=0)
     for figure, values in samples.items():
         _report_by_quarters(figure, values)
 
