@@ -12,8 +12,6 @@ from deadhead.ledger.store import Store
 
 FORGOTTEN_AFTER = HOUR
 """A cause that has blocked nothing for this many seconds counts as new when it returns."""
-SHORTEST_LULL = 30
-"""A cause's age starts again after a lull that is this many seconds longer than that age. It is not announced again."""
 _ANNOUNCED = "-"
 """Takes the place of the announcer once the cause has been announced. No job has this id."""
 
@@ -23,7 +21,7 @@ class KnownCause:
     """What the ledger answers a step that has met a cause."""
 
     since: float
-    """Since when the cause has blocked objects with no lull."""
+    """When the cause first blocked an object."""
     to_announce: bool
     """Whether the caller's job is the one to announce the cause."""
 
@@ -37,7 +35,7 @@ class Blockers:
 
     def note(self, cluster: str, cause: str, announcer: str = "") -> KnownCause:
         """Note that the cause blocks an object. The first job to offer itself as `announcer` gets that task."""
-        arguments = [repr(self._store.now()), announcer, FORGOTTEN_AFTER, SHORTEST_LULL]
+        arguments = [repr(self._store.now()), announcer, FORGOTTEN_AFTER]
         since, chosen = self._note(keys=[keys.BLOCKER.of(cluster, cause)], args=arguments)
         return KnownCause(float(since), to_announce=chosen == announcer)
 

@@ -180,16 +180,11 @@ def test_a_blocked_object_is_looked_at_less_often_as_its_cause_lasts(system, nam
     system.do("object.expire", namespace=namespace)
     waits = []
 
-    def next_look():
+    for seconds in (0, MINUTE, 10 * MINUTE, 50 * MINUTE):
+        system.skip(seconds)
         system.rest()
         [job] = system.ledger.jobs.in_states(State.HELD)
-        return job.due
-
-    began = time.time()
-    for age in (0, MINUTE, 11 * MINUTE, 61 * MINUTE):
-        while time.time() - began < age:  # No look is left out, as that would be a lull.
-            system.skip(next_look() - time.time())
-        waits.append(next_look() - time.time())
+        waits.append(job.due - time.time())
 
     first, second, third, fourth = waits
     assert first <= 15 < second < 3 * MINUTE < third < 9 * MINUTE < fourth <= 10 * MINUTE
