@@ -91,7 +91,11 @@ def wipe_redis(rig):
     # A shoot goes some time after the write that deletes it, so it may go now with no new write.
     rig.findings += [f"{name} went before `resume`" for name in gone if "-shoot-" not in name]
 
-    assert rig.world.system.cli("resume").status == 0
+    # A process may have put back the pause under which the wave was planted. `resume` then lifts that first.
+    resumed = rig.world.system.cli("resume")
+    if "Deletions are still held" in resumed.stdout:
+        resumed = rig.world.system.cli("resume")
+    assert resumed.status == 0
     rig.world.request_prune()  # A request lives in Redis alone, so its sender has to repeat it.
 
 
